@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
+from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -22,6 +23,9 @@ _FAITHFUL = 0.05
 """The squared error, in noise units, up to which the tangent counts as the model."""
 _FRACTIONS = np.array([1.0, 0.5, 0.2, 0.05, 0.0])
 
+Linearization: TypeAlias = tuple[jax.Array, Sites, jax.Array]
+"""Outputs (rows, K), known parameters, and the Jacobian (rows · K, P)."""
+
 
 def is_affordable(model: Model, belief: Gaussian, rows: int) -> bool:
     """Whether to write the Jacobian out. Covariances beyond the diagonal always need it."""
@@ -32,9 +36,7 @@ def is_affordable(model: Model, belief: Gaussian, rows: int) -> bool:
     )
 
 
-def linearize(model: Model, mean: Sites, x: PyTree) -> tuple[jax.Array, Sites, jax.Array]:
-    """Outputs (rows, K), known parameters, and the Jacobian (rows · K, P)."""
-
+def linearize(model: Model, mean: Sites, x: PyTree) -> Linearization:
     def one_row(row: PyTree) -> tuple[jax.Array, Sites, jax.Array]:
         eta, pull_back, known = jax.vjp(lambda at: model.row_outputs(at, row), mean, has_aux=True)
         return eta, known, jax.vmap(lambda e: flatten(pull_back(e)[0], mean))(jnp.eye(len(eta)))
@@ -43,11 +45,11 @@ def linearize(model: Model, mean: Sites, x: PyTree) -> tuple[jax.Array, Sites, j
     return eta, known, jacobian.reshape(eta.size, -1)
 
 
-def outputs(model: Model, belief: Gaussian, x: PyTree) -> Outputs:
-    eta, known, jacobian = linearize(model, belief.mean, x)
+def outputs(model: Model, belief: Gaussian, x: PyTree) -> tuple[Outputs, Linearization]:
+    eta, known, jacobian = linear = linearize(model, belief.mean, x)
     cross = belief.multiply(jacobian).reshape(*eta.shape, -1)
     covariance = _linalg.inner(cross, jacobian.reshape(cross.shape))
-    return jax.vmap(model.likelihood.gaussian)(eta, covariance, known)
+    return jax.vmap(model.likelihood.gaussian)(eta, covariance, known), linear
 
 
 def _reduce(
@@ -88,7 +90,12 @@ class _Iterate:
 
 
 def update(
-    model: Model, belief: Gaussian, batch: Batch, temperature: Sites, max_steps: int
+    model: Model,
+    belief: Gaussian,
+    batch: Batch,
+    temperature: Sites,
+    max_steps: int,
+    at_mean: Linearization | None = None,
 ) -> Gaussian:
     """Solve the linearised problem, and linearise again while the model disagrees with it."""
     likelihood, lam = model.likelihood, flatten(temperature, belief.mean)
@@ -96,8 +103,8 @@ def update(
     def moved(step: jax.Array) -> Sites:
         return add_scaled(belief.mean, 1.0, unflatten(step, belief.mean))
 
-    def improve(old: _Iterate) -> _Iterate:
-        eta, known, jacobian = linearize(model, moved(old.step), batch.x)
+    def improve(old: _Iterate, linear: Linearization | None = None) -> _Iterate:
+        eta, known, jacobian = linear or linearize(model, moved(old.step), batch.x)
         base = eta - (jacobian @ old.step).reshape(eta.shape)
         space, lift = _reduce(belief, jacobian, lam)
         mode = _mode.find_mode(likelihood, batch, base, known, space)
@@ -131,7 +138,7 @@ def update(
         count=jnp.array(0),
     )
     if max_steps == 1:
-        end = improve(start)
+        end = improve(start, at_mean)
     else:
         end = jax.lax.while_loop(lambda now: now.go_on & (now.count < max_steps), improve, start)
     return dataclasses.replace(belief.absorb(end.rows / jnp.sqrt(lam)), mean=moved(end.step))

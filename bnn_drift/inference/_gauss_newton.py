@@ -33,7 +33,9 @@ class GaussNewton(Inference):
         self, model: Model, belief: Gaussian, x: PyTree, key: jax.Array
     ) -> tuple[Outputs, PyTree]:
         if _direct.is_affordable(model, belief, count_rows(x)):
-            return _direct.outputs(model, belief, x), None
+            outputs, linear = _direct.outputs(model, belief, x)
+            # Other models' unlabelled rows are replaced before the update; see `for_fitting`.
+            return outputs, linear if model.dense is not None else None
         return _matrix_free.outputs(model, cast(Diagonal, belief), x, key)
 
     def update(
@@ -49,7 +51,7 @@ class GaussNewton(Inference):
         if _direct.is_affordable(model, belief, batch.rows):
             classifier_network = model.randomized and model.likelihood.bounded_slope
             steps = self.num_steps or (1 if classifier_network else 5)
-            updated = _direct.update(model, belief, batch, temperature, steps)
+            updated = _direct.update(model, belief, batch, temperature, steps, work)
             return updated, carry, all_finite((updated.mean, updated.marginal_variance()))
         updated, finite = _matrix_free.update(
             model, cast(Diagonal, belief), batch, temperature, self.cg_steps, key, work

@@ -124,6 +124,23 @@ def forget_revised(
     return _join(parts, forgets), tuple(carries)
 
 
+def renew_work(
+    parts: Parts, predicted: Gaussian, work: PyTree, batch: Batch, key: jax.Array
+) -> PyTree:
+    """Redo the score's work for the members whose γ was revised. The others keep theirs."""
+    if work is None or all(rules.learns for rules in parts.groups):
+        return None
+
+    def redo(belief: Gaussian) -> PyTree:
+        return parts.inference.outputs(parts.model, belief, batch.x, key)[1]
+
+    pieces = [
+        each(redo, take(predicted, own)) if rules.learns else take(work, own)
+        for rules, own in zip(parts.groups, slices(parts), strict=True)
+    ]
+    return jax.tree.map(lambda *leaves: jnp.concatenate(leaves), *pieces)
+
+
 def slices(parts: Parts) -> list[slice]:
     """The members of each group."""
     ends = itertools.accumulate(parts.sizes)

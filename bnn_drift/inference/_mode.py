@@ -21,6 +21,7 @@ _MOST_STEPS = 40
 _SETTLED = 3e-3
 """The squared length, in posterior standard deviations, of a step that ends the search."""
 _FRACTIONS = np.array([1.0, 0.7, 0.5, 0.25, *4.0 ** -np.arange(2, 13), 0.0])
+_SHORTEST = 2.0**-25
 
 
 def whiten_rows(whiten: jax.Array, matrix: jax.Array) -> jax.Array:
@@ -120,6 +121,17 @@ def best_fraction(merit: Any, fractions: np.ndarray) -> jax.Array:
     return options[jnp.argmin(jnp.where(jnp.isnan(values), jnp.inf, values))]
 
 
+def _backtrack(merit: Any, slope: jax.Array, needed: jax.Array) -> jax.Array:
+    """Halve a step until it gains a quarter of what its slope promises (Armijo's rule)."""
+    before = merit(0.0)
+
+    def too_long(t: jax.Array) -> jax.Array:
+        return needed & (t > _SHORTEST) & ~(before - merit(t) >= t * slope / 4)
+
+    t = jax.lax.while_loop(too_long, lambda t: t / 2, jnp.ones(()))
+    return jnp.where(t > _SHORTEST, t, 0)
+
+
 def find_mode(
     likelihood: Likelihood, batch: Batch, base: jax.Array, known: Sites, space: Space
 ) -> Mode:
@@ -152,13 +164,18 @@ def find_mode(
         dual = space.dual(step)
         linear, square = jnp.sum(dual * old.coefficients), jnp.sum(dual * step)
 
-        def merit(t: jax.Array) -> jax.Array:
+        def merit(t: Any) -> jax.Array:
             loss = total_loss(likelihood, batch, base + old.shift + t * move, known, old.spread)
             return loss + t * linear + 0.5 * t * t * square
 
-        unsettled = square + jnp.sum(matvec(new.whiten, move) ** 2) > settled
+        length = square + jnp.sum(matvec(new.whiten, move) ** 2)
         # A tiny step is taken whole, as float32 could not rank its fractions.
-        t = jnp.where(unsettled, best_fraction(merit, _FRACTIONS), 1.0)
+        unsettled = length > settled
+        if likelihood.bounded_slope:
+            # Here the whole step is nearly always right, so trying every fraction is a waste.
+            t = _backtrack(merit, length, unsettled)
+        else:
+            t = jnp.where(unsettled, best_fraction(merit, _FRACTIONS), 1.0)
         damped = dataclasses.replace(
             new, coefficients=old.coefficients + t * step, shift=old.shift + t * move
         )

@@ -76,7 +76,8 @@ def advance(
     work = scores.work
     if dt is not None and any(rules.learns for rules in parts.groups):
         forget, carries = _members.forget_revised(parts, state, fitted, dt, key)
-        predicted, work = _members.drift(parts, state, forget), None
+        predicted = _members.drift(parts, state, forget)
+        work = _members.renew_work(parts, predicted, work, batch, key)
 
     def update(belief: Gaussian, carry: PyTree, undrifted: Sites | None, work: PyTree) -> PyTree:
         temperature = _temperature.resolve(parts.inference.temperature, model.template, undrifted)

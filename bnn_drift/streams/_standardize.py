@@ -13,7 +13,7 @@ _CLIP = 5.0
 # afresh at each refresh. A wild value is thus found out even if it came first.
 _HELD = 16
 _WILD = 10.0
-_LONGEST_WAIT = 64
+_LONGEST_WAIT = 256
 
 _State = dict[str, np.ndarray]
 
@@ -54,7 +54,7 @@ def standardize(
     """Centre and scale each row by the mean and standard deviation of earlier rows.
 
     The result is the same to the last bit however the stream is cut into calls. The statistics
-    are refreshed after every row at first and every 64 rows in the end. They leave out up to 15
+    are refreshed after every row at first and every 256 rows in the end. They leave out up to 15
     wild values a column, wherever in the stream those fall.
 
     Parameters
