@@ -2,7 +2,8 @@
 
 A step of such a network is some 200 tiny kernels, and dispatching them costs more than their
 arithmetic. XLA can emit a call as a single kernel, but only if it holds nothing but plain array
-operations. So this is asked for only where every operation is the library's own.
+operations, and JAX 0.10 aborts if the loop closes over an array that it never reads. So this is
+asked for only where every operation is the library's own.
 """
 
 import weakref

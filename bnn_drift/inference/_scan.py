@@ -1,6 +1,8 @@
 """Many steps in one compiled loop."""
 
 import functools
+import operator
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -47,7 +49,7 @@ def _scan(
     count: Any,
     first_record: Any,
     stride: Any,
-    fused: bool = False,
+    launch: Callable[[Callable[[PyTree], PyTree], PyTree], PyTree] = operator.call,
 ) -> tuple[State, Info, tuple[Sites, Sites]]:
     """Take the first `count` steps of `data`. As that is traced, one program serves any length."""
     capacity = len(data[1])
@@ -86,13 +88,16 @@ def _scan(
     infos = empty(traced_once.eval_shape(state, zero)[1], capacity)
     records = empty(jax.eval_shape(snapshot, state), min(capacity, plan.max_records))
     loop = functools.partial(jax.lax.fori_loop, zero, jnp.asarray(count, jnp.int32), body)
-    start = state, infos, records
-    return _fused.as_one_kernel(loop, start) if fused else loop(start)
+    return launch(loop, (state, infos, records))
 
 
-scan = compiled("fused")(_scan)
+scan = compiled()(_scan)
+
+
 # A single kernel cannot call out to XLA's matrix library.
-fused_scan = compiled("fused", xla_cpu_experimental_ynn_fusion_type="")(_scan)
+@compiled(xla_cpu_experimental_ynn_fusion_type="")
+def fused_scan(*arguments: Any) -> tuple[State, Info, tuple[Sites, Sites]]:
+    return _scan(*arguments, launch=_fused.as_one_kernel)  # type: ignore[misc]
 
 
 def as_history(plan: Plan, infos: Info, rows: int, path: Path | None) -> History:

@@ -13,6 +13,7 @@ from bnn_drift.inference import _fused, _scan
 from bnn_drift.inference._batch import check_gaps
 from bnn_drift.inference._scan import Plan
 from bnn_drift.inference._state import History, Parts, Path, State
+from bnn_drift.inference._tape import Tape
 from bnn_drift.models import _data
 from bnn_drift.models._model import Model
 
@@ -88,10 +89,9 @@ def run_at_once(parts: Parts, plan: Plan, state: State, *data: PyTree) -> tuple[
 
 
 def _scan_block(parts: Parts, plan: Plan, *arguments: Any) -> PyTree:
-    fused_scan: Any = _scan.fused_scan
     if not plan.record and _fused.suits(parts, plan.batch_size):
         try:
-            return fused_scan(parts, plan, *arguments, fused=True)
+            return _scan.fused_scan(parts, plan, *arguments)
         except jax.errors.JaxRuntimeError:
             _fused.DECLINED.add(parts.model)
     return _scan.scan(parts, plan, *arguments)
@@ -109,7 +109,7 @@ def run_blocks(
     from tqdm.auto import tqdm
 
     capacity, size = _block_steps(parts, plan), plan.batch_size
-    infos, path, steps, rows = [], None, 0, 0
+    tapes, path, steps, rows = None, None, 0, 0
     bar = tqdm(total=total_rows, unit=" rows", disable=not progress)
     # Nothing here is traced, so it is evaluated at once even inside someone's jit.
     with bar, jax.core.eval_context():
@@ -120,14 +120,15 @@ def run_blocks(
             data = _scan.as_steps(parts.model, block, capacity, size, np)
             state, *found = _scan_block(parts, plan, state, data, count, first, stride)
             info, records = jax.device_get(found)
-            infos.append(jax.tree.map(np.array, take(info, slice(count))))
+            tapes = tapes or jax.tree.map(Tape, info)
+            jax.tree.map(Tape.append, tapes, take(info, slice(count)))
             if plan.record:
                 path = _extend(path, steps + np.arange(first, count, stride), records, stride)
             steps, rows = steps + count, rows + len(block[1])
             bar.update(len(block[1]))
-    if not infos:
+    if tapes is None:
         raise ValueError("The stream is empty: it gave no rows")
-    history = _scan.as_history(plan, _concatenate(infos), rows, path)
+    history = _scan.as_history(plan, jax.tree.map(Tape.finish, tapes), rows, path)
     _warn_of_trouble(history)
     return state, jax.device_put(history)
 
