@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 import bnn_drift as bd
-from bnn_drift._cli.errors import UserError, listing, quote
+from bnn_drift._cli.errors import UserError, listing, note, quote
 from bnn_drift._cli.options import LIKELIHOODS, Format, Roles, Settings
 from bnn_drift._cli.progress import Progress
 from bnn_drift._cli.reader import TIME, Rows, Schema, read
@@ -31,6 +31,8 @@ def begin(args: argparse.Namespace, scratch: Path) -> tuple[Progress, Rows]:
     many = len(schema.classes) > 2
     if many and args.likelihood == "bernoulli":
         raise UserError(f"--likelihood bernoulli is for two classes, not {listing(schema.classes)}")
+    if many and all(map(str.isdigit, schema.classes)) and not {"task", "classes"} & set(roles):
+        note("the target's few whole numbers are taken as classes; for amounts, use --task count")
     usual = "categorical" if many else LIKELIHOODS[schema.task][0]
     hidden = list(inspect.signature(bd.models.mlp).parameters["hidden"].default)
     settings = Settings(**{"likelihood": usual, "hidden": hidden, **_given(args, Settings)})
@@ -48,6 +50,7 @@ def carry_on(args: argparse.Namespace, scratch: Path, progress: Progress) -> Row
 def check_time(progress: Progress, rows: Rows, start: int) -> None:
     """The first new row must not be earlier than the run's last."""
     known = [*progress.past.get("last_time", []), *progress.pending[:, TIME]]
+    known += [*progress.ledger.open_rows[:, TIME]]
     if known and start < rows.count and next(rows.blocks(1, start))[0, TIME] < known[-1]:
         raise UserError(
             f"{rows.where(start)}, column {quote(rows.schema.time or '')}: this is earlier than "

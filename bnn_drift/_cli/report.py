@@ -71,7 +71,10 @@ def _calibration(ax: Axes, schema: Schema, scores: Scores) -> None:
 
 def _score(ax: Axes, schema: Schema, scores: Scores) -> None:
     merged = 8 if scores.rows > 64 else 1
-    ax.plot(*scores.curve("score", merged), ".-", label="filter")
+    rows, values = scores.curve("score", merged)
+    ax.plot(rows, values, ".-", label="filter")
+    if not schema.classes and len(values) and values.max() > 20 * np.median(values) > 0:
+        ax.set_yscale("log")  # or one wild target would flatten the rest
     ax.plot(*scores.curve("baseline", merged), ".-", color="grey", label="repeat the last value")
     ax.set(title="Accuracy" if schema.classes else "Mean absolute error", xlabel="row")
     ax.legend(fontsize="small")

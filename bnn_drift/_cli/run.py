@@ -84,11 +84,10 @@ class _Run:
             while start < rows.count:
                 began = time.monotonic()
                 block = next(rows.blocks(max(size, batch_size), start))
-                waiting = np.vstack([progress.pending, block])
+                waiting = np.vstack([progress.pending, progress.ledger.take(block)])
                 ready, progress.pending = np.split(
                     waiting, [len(waiting) // batch_size * batch_size]
                 )
-                progress.ledger.take(block)
                 self._learn(ready)
                 self._save()
                 self._summarise(finished=False)
@@ -99,9 +98,9 @@ class _Run:
                     size = min(2 * size, longest)
 
     def finish(self) -> None:
-        # These rows are past the checkpoint: a resumed run redoes them in a whole batch.
-        self._learn(self.progress.pending)
         progress = self.progress
+        # These are past the checkpoint: a resumed run redoes them, in whole batches or filled in.
+        self._learn(np.vstack([progress.pending, progress.ledger.open_rows]))
         with folder.replacing(self.out / folder.REPORT) as path:
             write_report(path, progress.schema, progress.scores)
         with folder.replacing(self.out / folder.POSTERIOR) as path:
@@ -147,8 +146,8 @@ class _Run:
 
 
 def _verdict(summary: dict[str, Any]) -> str:
-    def shown(name: str) -> str:
-        return "none" if summary[name] is None else f"{summary[name]:.4g}"
+    def shown(name: str, scores: dict[str, Any] = summary) -> str:
+        return "none" if scores[name] is None else f"{scores[name]:.4g}"
 
     score = "accuracy" if "accuracy" in summary else "mae"
     lines = [
@@ -158,6 +157,11 @@ def _verdict(summary: dict[str, Any]) -> str:
     ]
     if "coverage_90" in summary:
         lines.append(f"coverage of 90% intervals: {shown('coverage_90')}")
+    if summary["outlier_rows"]:
+        tame = summary["without_outliers"]
+        lines.append(
+            f"without outliers: log loss {shown('log_loss', tame)}, {score} {shown(score, tame)}"
+        )
     return "\n".join(lines)
 
 

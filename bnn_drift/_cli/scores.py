@@ -27,6 +27,8 @@ class Scores:
     """For each tenth of probability or rank: the count, the sum of the levels, and the hits."""
     recent: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros((0, 4)))
     """The last rows' target, prediction and interval."""
+    tame: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros((len(_MEASURES), 2)))
+    """The sum and the count of each measure over the rows that were no outliers."""
 
     def add(self, new: Predictions) -> "Scores":
         rows, width, bins = self.rows + len(new.target), self.bin_width, self.bins.copy()
@@ -37,11 +39,9 @@ class Scores:
             )
         values = _measure(new)
         known = ~np.isnan(values)
-        np.add.at(
-            bins,
-            np.arange(self.rows, rows) // width,
-            np.dstack([np.where(known, values, 0), known]),
-        )
+        terms = np.dstack([np.where(known, values, 0), known])
+        np.add.at(bins, np.arange(self.rows, rows) // width, terms)
+        tame = self.tame + terms[~new.outlier].sum(axis=0)
 
         calibration = self.calibration.copy()
         level, hit = _levels(new)
@@ -54,7 +54,9 @@ class Scores:
             binary = new.probabilities.shape[1] == 2
             shown = [new.probabilities[:, 1] if binary else new.prediction] * 3
         recent = np.vstack([self.recent, np.array([new.target, *shown]).T])[-_RECENT:]
-        return Scores(rows=rows, bin_width=width, bins=bins, calibration=calibration, recent=recent)
+        return Scores(
+            rows=rows, bin_width=width, bins=bins, calibration=calibration, recent=recent, tame=tame
+        )
 
     def curve(self, measure: str, merged: int = 1) -> tuple[np.ndarray, np.ndarray]:
         """The middle row and the mean of each `merged` bins that have the measure."""
@@ -67,9 +69,10 @@ class Scores:
 
     def summary(self, *, classifying: bool) -> dict[str, Any]:
         sums = dict(zip(_MEASURES, self.bins.sum(axis=0), strict=True))
+        tame = dict(zip(_MEASURES, self.tame, strict=True))
 
-        def mean(measure: str) -> float | None:
-            total, count = sums[measure]
+        def mean(measure: str, over: dict[str, Any] = sums) -> float | None:
+            total, count = over[measure]
             return float(f"{total / count:.7g}") if count and np.isfinite(total) else None
 
         score = "accuracy" if classifying else "mae"
@@ -80,6 +83,7 @@ class Scores:
             score: mean("score"),
             f"baseline_{score}": mean("baseline"),
             **({} if classifying else {"coverage_90": mean("coverage_90")}),
+            "without_outliers": {"log_loss": mean("log_loss", tame), score: mean("score", tame)},
         }
 
 

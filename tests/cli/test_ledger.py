@@ -1,7 +1,9 @@
+import numpy as np
 import pytest
 
 from bnn_drift._cli.errors import UserError
 from bnn_drift._cli.ledger import Ledger
+from bnn_drift._cli.reader import TARGET
 
 
 @pytest.fixture
@@ -44,3 +46,32 @@ def test_a_few_equal_rows_in_another_file_are_new(file_of):
     ledger.take(next(rows.blocks(2)))
     assert ledger.begin(rows, "monday") == 2
     assert ledger.begin(rows, "tuesday") == 0
+
+
+@pytest.mark.parametrize(
+    ("time", "span", "shift", "learned", "targets"),
+    [
+        (None, range(40), 0, 40, 40),
+        (None, range(30, 40), 0, 40, 40),
+        (None, range(33, 40), 0, 40, 37),
+        (None, range(35, 40), 0, 40, 35),
+        ("t", range(33, 40), 0.5, 40, 37),  # the features turned out otherwise than planned
+        ("t", range(35, 40), 0.5, 40, 35),
+    ],
+)
+def test_a_later_file_fills_in_the_rows_that_had_no_target(
+    time, span, shift, learned, targets, read_rows
+):
+    def file_of(span, known, shift=0):
+        lines = (f"{i},{i + shift},{i if i < known else ''}\n" for i in span)
+        return read_rows("t,x,y\n" + "".join(lines), time=time, task="regression")
+
+    ledger, settled = Ledger(), []
+    forecasts = file_of(range(35), known=30)
+    for rows in (forecasts, forecasts, file_of(span, 40, shift)):
+        start = ledger.begin(rows, "log")
+        settled += [ledger.take(block) for block in rows.blocks(3, start)]
+    assert ledger.run_rows == len(np.vstack(settled)) == learned
+    assert np.isfinite(np.vstack(settled)[:, TARGET]).sum() == targets
+    # The last file again adds nothing, although it may have settled rows of the one before.
+    assert ledger.begin(rows, "log") == rows.count

@@ -130,6 +130,30 @@ def test_resuming_equals_one_long_run(files, stopped, capsys):
     assert not capsys.readouterr().err  # and so no progress bar away from a terminal
 
 
+@pytest.mark.parametrize("filled", ["second.csv", "whole.csv"])
+def test_forecast_rows_are_predicted_and_can_be_filled_in(filled, files, stopped, table, tmp_path):
+    future = table[FIRST_FILE : FIRST_FILE + 30].assign(**{TARGET: np.nan})
+    future.to_csv(tmp_path / "future.csv", index=False)
+    for _ in range(2):
+        assert call(tmp_path / "future.csv", stopped, "--resume") == 0
+        found = pd.read_csv(stopped / "predictions.csv")[FIRST_FILE:]
+        np.testing.assert_allclose(found.prediction, 5000 + 30 * future.x, atol=10)
+    assert call(files / filled, stopped, "--resume") == 0
+    assert_same_results(stopped, files / "whole")
+
+
+def test_scores_are_also_given_without_a_wild_target(stopped, table, tmp_path, capsys):
+    later = table[FIRST_FILE : FIRST_FILE + 30].copy()
+    later.loc[FIRST_FILE + 9, TARGET] = 1e9
+    later.to_csv(tmp_path / "wild.csv", index=False)
+    assert call(tmp_path / "wild.csv", stopped, "--resume") == 0
+    assert "without outliers" in capsys.readouterr().out
+    tame = pd.read_csv(stopped / "predictions.csv").query("outlier == 0")
+    expected = {"log_loss": tame.log_loss.mean(), "mae": abs(tame.target - tame.prediction).mean()}
+    assert summary_of(stopped)["without_outliers"] == pytest.approx(expected, rel=1e-5)
+    assert summary_of(stopped)["mae"] > 1e6
+
+
 def test_ctrl_c_between_predictions_and_checkpoint_loses_nothing(files, stopped, capsys):
     def interrupt(_):
         raise KeyboardInterrupt

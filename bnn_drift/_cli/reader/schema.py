@@ -108,7 +108,8 @@ def _blank_surveys(table: Table, schema: Schema, features: list[str]) -> dict[in
     surveys = {table.find(name, "a feature"): Survey(name, missing) for name in features}
     # A class that the user has named, such as NA, is not a gap.
     gaps = missing - {label.lower() for label in schema.classes}
-    surveys[table.find(schema.target, "--target")] = Survey(schema.target, gaps)
+    purpose = "the target; to forecast, give it with empty cells"
+    surveys[table.find(schema.target, purpose)] = Survey(schema.target, gaps)
     if schema.time is not None:
         surveys[table.find(schema.time, "--time")] = Survey(schema.time, missing, is_time=True)
     return surveys
