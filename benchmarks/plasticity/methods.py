@@ -165,7 +165,7 @@ METHODS = {
     ),
     "towards_zero": Method(
         "Soft Reset, towards zero",
-        _optimizer(_sampled, towards="zero"),
+        _optimizer(_sampled, prior_mean="zero"),
         grid(rate=_RATES, eta=_ETAS, **_BELIEF),
     ),
     "per_parameter": Method(

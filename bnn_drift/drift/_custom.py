@@ -1,7 +1,6 @@
 """A user's own rule."""
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +9,7 @@ from jax.typing import ArrayLike
 from bnn_drift import _checks, _kernel
 from bnn_drift._pytree import PyTree, pytree, static
 from bnn_drift.drift._fixed import rate_of
-from bnn_drift.drift._layers import fill
+from bnn_drift.drift._layers import fill, forget_of
 from bnn_drift.drift._rule import Evidence, Rule
 
 
@@ -53,26 +52,7 @@ class Context:
         -------
         Array, shape ()
         """
-        return self._evidence.log_predictive(_forget_of(gamma, self.mean))
-
-
-def _forget_of(gamma: PyTree, params: PyTree) -> PyTree:
-    def convert(leaf: ArrayLike, shape: tuple[int, ...]) -> jax.Array:
-        _checks.unit_interval("gamma", leaf)
-        own = jnp.shape(leaf)
-        if not _checks.broadcasts(own, shape):
-            raise ValueError(f"gamma of shape {own} does not fit parameters of shape {shape}")
-        forget = jnp.clip(1 - jnp.asarray(leaf, float), 0, 1)
-        return jnp.broadcast_to(forget, shape) if own else forget
-
-    structure: Any = jax.tree.structure(gamma)
-    if structure == jax.tree.structure(params):
-        return jax.tree.map(lambda leaf, like: convert(leaf, like.shape), gamma, params)
-    if jax.tree_util.treedef_is_leaf(structure) and gamma is not None and jnp.ndim(gamma) == 0:
-        return fill(convert(gamma, ()), params)
-    raise ValueError(
-        f"gamma must be one number or a tree like {jax.tree.structure(params)}; got {structure}"
-    )
+        return self._evidence.log_predictive(forget_of(gamma, self.mean))
 
 
 @pytree
@@ -105,7 +85,7 @@ class Custom(Rule):
                     "give custom() a first carry of that dtype, such as 0.0 for 0"
                 )
         new_carry = jax.tree.map(lambda new, old: jnp.asarray(new, old.dtype), new_carry, carry)
-        return _forget_of(gamma, evidence.mean), new_carry
+        return forget_of(gamma, evidence.mean), new_carry
 
 
 def custom(

@@ -1,11 +1,13 @@
 """Which parameters share one γ."""
 
 import dataclasses
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import jax
 import jax.numpy as jnp
+from jax.typing import ArrayLike
 
+from bnn_drift import _checks
 from bnn_drift._pytree import PyTree, add_up
 
 Sharing: TypeAlias = Literal["global", "layer", "parameter"]
@@ -71,4 +73,25 @@ def fill(value: PyTree, params: PyTree, per: Sharing = "global") -> PyTree:
     """Repeat one number into the tree that a γ shared in this way has."""
     return jax.tree.map(
         lambda leaf: jnp.full(leaf.shape if per == "parameter" else (), value, float), params
+    )
+
+
+def forget_of(gamma: PyTree, params: PyTree) -> PyTree:
+    """Turn a user's γ, one number or a tree like the parameters, into a tree of 1 − γ."""
+
+    def convert(leaf: ArrayLike, shape: tuple[int, ...]) -> jax.Array:
+        _checks.unit_interval("gamma", leaf)
+        own = jnp.shape(leaf)
+        if not _checks.broadcasts(own, shape):
+            raise ValueError(f"gamma of shape {own} does not fit parameters of shape {shape}")
+        forget = jnp.clip(1 - jnp.asarray(leaf, float), 0, 1)
+        return jnp.broadcast_to(forget, shape) if own else forget
+
+    structure: Any = jax.tree.structure(gamma)
+    if structure == jax.tree.structure(params):
+        return jax.tree.map(lambda leaf, like: convert(leaf, like.shape), gamma, params)
+    if jax.tree_util.treedef_is_leaf(structure) and gamma is not None and jnp.ndim(gamma) == 0:
+        return fill(convert(gamma, ()), params)
+    raise ValueError(
+        f"gamma must be one number or a tree like {jax.tree.structure(params)}; got {structure}"
     )

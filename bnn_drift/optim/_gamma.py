@@ -9,7 +9,7 @@ import numpy as np
 import optax
 
 from bnn_drift._pytree import PyTree
-from bnn_drift.drift._custom import _forget_of
+from bnn_drift.drift._layers import forget_of
 from bnn_drift.optim._selection import Selection
 
 
@@ -32,13 +32,13 @@ def imposed_forget(gamma: PyTree, chosen: Selection, params: PyTree) -> PyTree:
     layers = chosen.layers
     picked = chosen.pick(params)
     if jax.tree.structure(gamma) == chosen.structure:
-        return _forget_of(chosen.pick(gamma), picked)
+        return forget_of(chosen.pick(gamma), picked)
     if isinstance(gamma, Mapping):
         if set(gamma) != set(layers.names):
             raise ValueError(f"gamma names {tuple(gamma)}, but the layers are {layers.names}")
         by_leaf = [gamma[name] for name in layers.of_leaf]
         gamma = jax.tree.unflatten(jax.tree.structure(picked), by_leaf)
-    return _forget_of(gamma, picked)
+    return forget_of(gamma, picked)
 
 
 def is_known_one(gamma: PyTree) -> bool:

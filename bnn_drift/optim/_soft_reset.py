@@ -39,7 +39,7 @@ def soft_reset(
     proximal_penalty: ArrayLike = 0.0,
     prior_scale: ArrayLike = 0.05,
     scale: ArrayLike = 0.9,
-    towards: Literal["init", "zero"] = "init",
+    prior_mean: Literal["init", "zero"] = "init",
     raise_rate: bool = True,
     mask: Mask = None,
     key: jax.Array | None = None,
@@ -68,7 +68,7 @@ def soft_reset(
         that sample or have a variance term use it.
     scale : float
         s in (0, 1]. The belief about θ has the fixed scale sσ₀.
-    towards : {"init", "zero"}
+    prior_mean : {"init", "zero"}
         The prior's mean. A full reset towards zero leaves all hidden units alike.
     raise_rate : bool
         False leaves the length of `inner`'s step as it is.
@@ -96,7 +96,7 @@ def soft_reset(
     wrapped, seed = as_inner(inner), as_seed(key)
     rule = Surprise() if drift is None else drift
     _check(rule, proximal_steps, proximal_penalty, prior_scale, scale)
-    _checks.one_of("towards", towards, ("init", "zero"))
+    _checks.one_of("prior_mean", prior_mean, ("init", "zero"))
     _checks.one_of("raise_rate", raise_rate, (True, False))
     check_mask(mask)
 
@@ -106,7 +106,7 @@ def soft_reset(
         return SoftResetState(
             inner_state=wrapped.init(params),
             # A copy, so that the caller may donate both the parameters and the state.
-            anchor=jax.tree.map(jnp.array, picked) if towards == "init" else fill(0.0, picked),
+            anchor=jax.tree.map(jnp.array, picked) if prior_mean == "init" else fill(0.0, picked),
             initial_variance=initial_variance(picked, chosen.layers),
             carry=rule.init(picked),
             seed=jnp.array(seed),

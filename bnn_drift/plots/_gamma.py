@@ -1,6 +1,6 @@
 """γ over time, on a scale of nines."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -25,7 +25,7 @@ def _from_nines(nines: Any) -> Any:
 
 
 def gamma(
-    history: History | Mapping[str, ArrayLike] | ArrayLike,
+    history: History | Mapping[str, ArrayLike] | Sequence[Mapping[str, ArrayLike]] | ArrayLike,
     *,
     per_layer: bool | None = None,
     time: Any = None,
@@ -37,8 +37,8 @@ def gamma(
 
     Parameters
     ----------
-    history : History, dict of arrays, or array of shape (steps,)
-        A run; or γ that you logged, such as `bd.optim.layer_gamma` stacked over steps.
+    history : History, dict of arrays, list of dicts, or array of shape (steps,)
+        A run; or γ that you logged, such as `bd.optim.layer_gamma` at each step.
     per_layer : bool, optional
         Draw a heat map of the layers in place of a line. The default is to do so if they differ.
     time : array of numbers or dates, shape (rows,), optional
@@ -78,6 +78,8 @@ def _read(history: Any) -> tuple[np.ndarray, dict[str, np.ndarray]]:
 
     if isinstance(history, History):
         return series(history.gamma), {name: series(v) for name, v in history.layer_gamma.items()}
+    if isinstance(history, list | tuple) and history and isinstance(history[0], Mapping):
+        history = {name: [step[name] for step in history] for name in history[0]}
     if isinstance(history, Mapping) and history:
         layers = {name: series(values) for name, values in history.items()}
         return np.mean(list(layers.values()), axis=0), layers

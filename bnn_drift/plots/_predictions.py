@@ -20,7 +20,7 @@ def predictions(
     history: History | ArrayLike,
     y: ArrayLike | None = None,
     *,
-    levels: Sequence[float] = (0.5, 0.9),
+    level: float | Sequence[float] = (0.5, 0.9),
     index: int | tuple[int, ...] | None = None,
     rows: slice = slice(None),
     time: Any = None,
@@ -37,7 +37,7 @@ def predictions(
         A run, or draws such as those of `Filter.forecast`. If a run was made without
         ``num_samples``, the bands are a normal approximation.
     y : array, shape (rows, ...), optional
-    levels : sequence of float
+    level : float or sequence of float
         The probability of each band.
     index : int or tuple, optional
         Which of several targets to draw.
@@ -50,7 +50,7 @@ def predictions(
     -------
     matplotlib.axes.Axes
     """
-    _checks.unit_interval("levels", levels)
+    _checks.unit_interval("level", level)
     whole = _predictive.read(history, y, index)
     if whole.mean.ndim != 1 + (whole.kind == "classes"):
         raise ValueError("There are several targets in a row; choose one with index=")
@@ -62,7 +62,7 @@ def predictions(
     if shown.kind == "classes":
         _draw_classes(ax, shown, bins, time[bins.middles])
     else:
-        _draw_bands(ax, shown, bins, time[bins.middles], np.sort(np.ravel(levels))[::-1])
+        _draw_bands(ax, shown, bins, time[bins.middles], np.sort(np.ravel(level))[::-1])
     if shown.y is not None:
         _draw_targets(ax, shown, bins, time)
     bins.note(ax, "rows")

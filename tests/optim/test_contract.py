@@ -20,7 +20,7 @@ OPTIMIZERS = {
     "default": soft_reset,
     "linearized": lambda inner, **kw: soft_reset(inner, drift=bd.drift.linearized(100.0), **kw),
     "fixed": lambda inner, **kw: soft_reset(
-        inner, drift=bd.drift.fixed(0.999), towards="zero", raise_rate=False, **kw
+        inner, drift=bd.drift.fixed(0.999), prior_mean="zero", raise_rate=False, **kw
     ),
     "sampled": sampled,
     "proximal": lambda inner, **kw: sampled(
@@ -156,7 +156,7 @@ def test_needs_an_optimiser_and_the_parameters(name):
         (soft_reset, {"proximal_steps": 0}, "proximal_steps must be at least 1"),
         (soft_reset, {"proximal_penalty": 0.1}, "without proximal_steps"),
         (soft_reset, {"proximal_steps": 2, "proximal_penalty": -1}, "not negative"),
-        (soft_reset, {"towards": "prior"}, "towards must be one of"),
+        (soft_reset, {"prior_mean": "prior"}, "prior_mean must be one of"),
         (soft_reset, {"raise_rate": "no"}, "raise_rate must be one of"),
         (soft_reset, {"key": 3}, "key must be one key"),
         (soft_reset, {"mask": "last"}, "one boolean for each leaf"),

@@ -35,8 +35,8 @@ def one_step(tx, grads=NOW - CENTRE, **keywords):
     return NOW + array(updates), np.array([[gamma] for gamma in layer_gamma(state).values()])
 
 
-def drifted(gamma, towards=FIRST):
-    return gamma * NOW + (1 - gamma) * towards
+def drifted(gamma, prior_mean=FIRST):
+    return gamma * NOW + (1 - gamma) * prior_mean
 
 
 def raised(gamma):
@@ -44,13 +44,13 @@ def raised(gamma):
 
 
 @pytest.mark.parametrize("raise_rate", [True, False])
-@pytest.mark.parametrize("towards", ["init", "zero"])
-def test_perfect_reset_is_equations_16_and_17(towards, raise_rate):
+@pytest.mark.parametrize("prior_mean", ["init", "zero"])
+def test_perfect_reset_is_equations_16_and_17(prior_mean, raise_rate):
     tx = soft_reset(
-        optax.sgd(RATE), proximal_steps=1, scale=S, towards=towards, raise_rate=raise_rate
+        optax.sgd(RATE), proximal_steps=1, scale=S, prior_mean=prior_mean, raise_rate=raise_rate
     )
     new, gamma = one_step(tx, gamma=0.25, value_fn=loss)
-    start = drifted(0.25, FIRST if towards == "init" else 0)
+    start = drifted(0.25, FIRST if prior_mean == "init" else 0)
     assert_allclose(
         new, start - RATE * (raised(0.25) if raise_rate else 1) * (start - CENTRE), 1e-5
     )

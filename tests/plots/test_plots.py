@@ -95,7 +95,7 @@ def test_bands_are_quantiles_of_the_draws(ax):
 
 def test_without_draws_bands_are_normal_and_say_so(ax):
     history = history_of(np.array([[0.0, 5.0], [0.0, 7.0]]), noise=3.0, parameter=1.0)
-    bd.plots.predictions(history, levels=[0.9], index=1, ax=ax)
+    bd.plots.predictions(history, level=0.9, index=1, ax=ax)
     np.testing.assert_allclose(band(ax.collections[0])[2], stats.norm([5, 7], 2).ppf(0.95))
     assert "90% (normal)" in ax.get_legend_handles_labels()[1]
 
@@ -103,7 +103,7 @@ def test_without_draws_bands_are_normal_and_say_so(ax):
 def test_binned_bands_still_hold_their_share_of_a_fast_cycle(ax):
     rng = np.random.default_rng(0)
     y, *draws = 5 * np.sin(np.arange(LONG)) + rng.normal(size=(21, LONG))
-    bd.plots.predictions(draws, y, levels=[0.9], ax=ax)
+    bd.plots.predictions(draws, y, level=0.9, ax=ax)
     places, lower, upper = band(ax.collections[0])
     inside = (np.interp(np.arange(LONG), places, lower) < y) & (
         y < np.interp(np.arange(LONG), places, upper)
@@ -114,7 +114,7 @@ def test_binned_bands_still_hold_their_share_of_a_fast_cycle(ax):
 
 def test_a_long_binary_stream_shows_shares(ax):
     y = np.arange(LONG) % 5 == 0
-    bd.plots.predictions(labels_history(np.full(LONG, 0.2)), y, levels=[0.9], ax=ax)
+    bd.plots.predictions(labels_history(np.full(LONG, 0.2)), y, level=0.9, ax=ax)
     np.testing.assert_allclose([line.get_ydata() for line in ax.lines], 0.2)
     np.testing.assert_allclose(band(ax.collections[0])[2], stats.beta(1.8, 7.2).ppf(0.95))
 
@@ -131,6 +131,11 @@ def test_the_gamma_scale_parts_every_nine(ax):
     heights = to_axes.transform([(0, g) for g in (0, 0.9, 0.999, 0.9999, 1)])[:, 1]
     assert np.diff(heights).min() > 0.1
     assert 0 < heights[0] < heights[-1] < 1
+
+
+def test_gamma_takes_the_list_that_a_training_loop_builds(ax):
+    bd.plots.gamma([{"a": g, "b": g} for g in (1.0, 0.5, 0.9)], ax=ax)
+    np.testing.assert_allclose(ax.lines[0].get_ydata(), [1.0, 0.5, 0.9])
 
 
 def test_one_reset_in_a_long_run_stays_visible(ax):
@@ -212,7 +217,7 @@ def test_the_ellipses_are_the_kalman_filters(ax):
         (lambda **k: bd.plots.predictions(np.zeros((5, 3, 2)), **k), "choose one with index"),
         (lambda **k: bd.plots.predictions(np.zeros((5, 3, 2)), index=2, **k), "not an element"),
         (lambda **k: bd.plots.predictions(np.zeros(5), **k), "draws must have shape"),
-        (lambda **k: bd.plots.predictions(with_path(), levels=[90], **k), "levels must be"),
+        (lambda **k: bd.plots.predictions(with_path(), level=[90], **k), "level must be"),
         (lambda **k: bd.plots.predictions(with_path(), rows=3, **k), "rows must be a slice"),
         (lambda **k: bd.plots.gamma(with_path(), time=[1, 2], **k), "time must have shape"),
         (lambda **k: bd.plots.gamma([1.0], time=["2024-01-01"], **k), "not text"),
