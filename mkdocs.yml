@@ -46,6 +46,7 @@ nav:
   - How to:
       - Filter a stream: filtering.md
       - Use your NumPyro model: models.md
+      - Forecast demand: demand.md
       - Choose rules and settings: choosing.md
       - Check and compare: checking.md
       - Export to ArviZ: arviz.md

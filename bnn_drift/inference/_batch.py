@@ -49,24 +49,24 @@ class Batch:
 
 
 def make_batch(model: Model, x: PyTree, y: jax.Array) -> tuple[Batch, jax.Array]:
-    """The batch, and which of its rows have inputs that are all finite."""
+    """The batch, and which of its rows have inputs that are finite and index nothing amiss."""
     y = y.reshape(len(y), -1)
     observed = ~jnp.isnan(y).any(1)
     possible = (model.likelihood.accepts(y) & jnp.isfinite(y)).all(1)
-    finite = jnp.ones(len(y), bool)
+    usable = jnp.ones(len(y), bool) if model.stray_indices is None else ~model.stray_indices(x)
     for leaf in jax.tree.leaves(x):
-        finite &= jnp.isfinite(leaf).reshape(len(y), -1).all(1)
+        usable &= jnp.isfinite(leaf).reshape(len(y), -1).all(1)
     batch = Batch(
         x=jax.tree.map(
-            lambda leaf, example: jnp.where(along_rows(finite, leaf), leaf, example),
+            lambda leaf, example: jnp.where(along_rows(usable, leaf), leaf, example),
             x,
             model.example_x,
         ),
         y=jnp.where((observed & possible)[:, None], y, model.example_y.ravel().astype(y.dtype)),
         observed=observed,
-        invalid=observed & ~(possible & finite),
+        invalid=observed & ~(possible & usable),
     )
-    return batch, finite
+    return batch, usable
 
 
 def check_gaps(dt: Any, rows: int | None = None) -> Any:

@@ -26,7 +26,7 @@ from bnn_drift.inference import (
 from bnn_drift.inference._batch import check_gaps
 from bnn_drift.inference._gauss_newton import gauss_newton
 from bnn_drift.inference._rule import Inference
-from bnn_drift.inference._state import History, Info, Parts, Posterior, State
+from bnn_drift.inference._state import History, Info, Moments, Parts, Posterior, State
 from bnn_drift.models import _data
 from bnn_drift.models._model import Model
 
@@ -54,9 +54,9 @@ class Filter:
         Multiplies the standard deviation of every latent's prior, but not the spread of θ₀. It
         is the paper's f.
     max_surprise : float or None
-        A target whose log density is below −`max_surprise` (500 is about 30 standard
-        deviations) is scored but not learned from, unless the last batch had one too, or more
-        than a tenth of this one does. None learns from everything.
+        A target whose log density under the leading member is below −`max_surprise` (500 is
+        about 30 standard deviations) is scored but not learned from, unless the last batch had
+        one too, or more than a tenth of this one does. None learns from everything.
 
     Examples
     --------
@@ -161,6 +161,7 @@ class Filter:
         ----------
         state : State
         x : array, shape (rows, ...), or dict of such arrays
+            A model with named inputs also takes a DataFrame, and picks its columns by name.
         y : array, shape (rows, ...)
             A row with a NaN in its target is predicted but not learned from. Time still passes.
         dt : float or array, shape (rows,)
@@ -182,7 +183,7 @@ class Filter:
     def predict(
         self, state: State, gamma: ArrayLike | None = None, *, dt: ArrayLike = 1.0
     ) -> State:
-        """Let time pass: the first half of a step.
+        """Let time pass: the first half of a step. For targets, see `forecast` and `moments`.
 
         Parameters
         ----------
@@ -199,7 +200,11 @@ class Filter:
         self._check_state(state)
         delta = None
         if gamma is not None:
-            _checks.scalar("gamma", gamma)
+            if isinstance(gamma, Mapping) or np.ndim(gamma):
+                raise ValueError(
+                    "gamma must be a single number: predict() lets time pass. To predict targets "
+                    "for inputs, use forecast() or moments()."
+                )
             delta = jnp.asarray(rate_of(gamma), float)
         gaps = check_gaps(dt, np.shape(dt)[0] if np.ndim(dt) else None)
         return _step.predict(self._parts, state, delta, gaps.sum())
@@ -275,7 +280,7 @@ class Filter:
             if is_traced(parts, state, dt):
                 raise TypeError("Chunks cannot be read under jit or vmap; call run on each chunk")
             return _stream.run_blocks(parts, plan, state, x, dt, None, progress)
-        x = _data.as_inputs(x)
+        x = _data.in_layout(parts.model, x)
         rows = _data.count_rows(x)
         y, gaps = _data.check_targets(parts.model, y, rows, mask), check_gaps(dt, rows)
         if not _stream.suits_the_host(parts, state, x, y, gaps):
@@ -344,19 +349,30 @@ class Filter:
         Array, shape (num_samples, rows, ...)
         """
         _checks.key(key)
-        self._check_state(state)
         _checks.count("num_samples", num_samples)
-        x = _data.check_inputs(self._parts.model, x)
-        _data.check_finite(x)
-        gaps = check_gaps(dt, _data.count_rows(x))
-        return _forecast.forecast(self._parts, key, state, x, gaps, num_samples)
+        return _forecast.forecast(self._parts, key, state, *self._future(state, x, dt), num_samples)
+
+    def moments(self, state: State, x: Any, *, dt: ArrayLike = 1.0) -> Moments:
+        """The mean and variance of what `forecast` draws, or each class's probability.
+
+        Parameters
+        ----------
+        state, x, dt
+            As in `forecast`.
+
+        Returns
+        -------
+        Moments
+        """
+        return _forecast.moments(self._parts, state, *self._future(state, x, dt))
 
     def score(
         self, state: State, x: Any, y: Any, *, dt: ArrayLike = 1.0, mask: Any = None
     ) -> jax.Array:
         """The log density that `step` would give each row, with the state left as it is.
 
-        For a late label, pass the state that made the forecast, and the horizon as `dt`.
+        For a late label, pass the state that made the forecast, and the horizon as `dt`. All
+        rows share one horizon: an array of gaps is summed.
 
         Parameters
         ----------
@@ -369,6 +385,12 @@ class Filter:
         """
         x, y = self._checked(state, x, y, mask)
         return _step.score(self._parts, state, x, y, check_gaps(dt, len(y)))
+
+    def _future(self, state: State, x: Any, dt: ArrayLike) -> tuple[Any, Any]:
+        self._check_state(state)
+        x = _data.check_inputs(self._parts.model, x)
+        _data.check_finite(x)
+        return x, check_gaps(dt, _data.count_rows(x))
 
     def _checked(self, state: State, x: Any, y: Any, mask: Any) -> tuple[Any, Any]:
         self._check_state(state)

@@ -1,13 +1,17 @@
-"""Draws of future targets, with the drift that lies between now and then."""
+"""Future targets, with the drift that lies between now and then."""
+
+import functools
 
 import jax
 import jax.numpy as jnp
 
 from bnn_drift import _kernel
+from bnn_drift._gaussian import Gaussian
 from bnn_drift._pytree import PyTree, Sites, normal_like, take
-from bnn_drift.inference import _members
+from bnn_drift.inference import _members, _scores
+from bnn_drift.inference._batch import along_rows
 from bnn_drift.inference._posterior import choose_members, floats_in, map_draws, samplers_of
-from bnn_drift.inference._state import Parts, State, compiled
+from bnn_drift.inference._state import Moments, Parts, State, compiled
 from bnn_drift.models._data import count_rows
 
 _FLOATS_IN_A_ROW = 64
@@ -63,10 +67,35 @@ def forecast(
             now = move(now, member, gap, drift_key)
             return now, observe(now, row, target_key)
 
-        return jax.lax.scan(walk, now, (x, dt, jax.random.split(drift_key, len(dt)), target_keys))[
-            1
-        ]
+        drift_keys = jax.random.split(drift_key, len(dt))
+        return jax.lax.scan(walk, now, (x, dt, drift_keys, target_keys))[1]
 
     members = choose_members(state, member_key, num_samples, None)
     floats = floats_in(samplers) // parts.members + _FLOATS_IN_A_ROW * count_rows(x)
     return map_draws(draw, (members, jax.random.split(path_key, num_samples)), floats)
+
+
+@compiled()
+def moments(parts: Parts, state: State, x: PyTree, dt: jax.Array) -> Moments:
+    model, key = parts.model, state._key()
+
+    def ahead(horizon: jax.Array) -> Gaussian:
+        return _members.drift(parts, state, _members.forget_before(parts, state, horizon))
+
+    def of_row(beliefs: Gaussian, row: PyTree) -> PyTree:
+        outputs, _ = _members.each(
+            lambda belief: parts.inference.outputs(model, belief, take(row, None), key), beliefs
+        )
+        return take(_scores.moments(model, state._log_weights, outputs), 0)
+
+    floats = parts.members * model.size * model.likelihood.size
+    if dt.ndim:
+        floats += floats_in(state._belief)
+        found = map_draws(lambda a: of_row(ahead(a[1]), a[0]), (x, jnp.cumsum(dt)), floats)
+    else:
+        found = map_draws(functools.partial(of_row, ahead(dt)), x, floats)
+    if model.stray_indices is not None:  # which could raise no error if x is traced
+        stray = model.stray_indices(x)
+        found = [jnp.where(along_rows(stray, rows), jnp.nan, rows) for rows in found]
+    mean, noise, parameter = found
+    return Moments(mean=mean, noise_variance=noise, parameter_variance=parameter)

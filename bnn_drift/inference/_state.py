@@ -52,6 +52,9 @@ class State:
     _calm: jax.Array
     """Whether the last batch with targets held no outlier."""
 
+    def __repr__(self) -> str:
+        return f"State(after {self._step} step(s))"
+
     def _key(self) -> jax.Array:
         # Threefry is a cipher, so distinct keys give independent streams with no costly split.
         return jax.random.wrap_key_data(self._seed + self._step, impl="threefry2x32")
@@ -161,6 +164,23 @@ class History(Info):
 
     path: Path | None
     batch_size: int = static()
+
+
+@pytree
+class Moments:
+    """The predictive distribution of some rows, in brief.
+
+    Attributes
+    ----------
+    mean : Array, shape (rows, ...)
+        For a categorical target, each class's probability, on a last axis.
+    noise_variance, parameter_variance : Array, shaped like `mean`
+        As in `Info`. They add up to the predictive variance.
+    """
+
+    mean: jax.Array
+    noise_variance: jax.Array
+    parameter_variance: jax.Array
 
 
 @pytree

@@ -61,7 +61,7 @@ def advance(
 ) -> tuple[State, Info]:
     """The step itself. Without `dt` nothing drifts, and it is the update alone."""
     model, key = parts.model, state._key()
-    batch, finite_inputs = make_batch(model, x, y)
+    batch, usable_inputs = make_batch(model, x, y)
     predicted, carries = state._belief, state._drift_carries
     forget = jax.tree.map(lambda _: jnp.zeros(parts.members), model.template)
     if dt is not None:
@@ -110,8 +110,8 @@ def advance(
         _calm=calm,
     )
 
-    def if_inputs_finite(per_row: jax.Array) -> jax.Array:
-        return jnp.where(along_rows(finite_inputs, per_row), per_row, jnp.nan)
+    def if_usable(per_row: jax.Array) -> jax.Array:
+        return jnp.where(along_rows(usable_inputs, per_row), per_row, jnp.nan)
 
     mean, noise, parameter = _scores.moments(model, state._log_weights, scores.outputs)
     draws = None
@@ -119,14 +119,14 @@ def advance(
         draws = _scores.draw_targets(
             model, state._log_weights, scores.outputs, jax.random.fold_in(key, 4), num_samples
         )
-        draws = jax.vmap(if_inputs_finite)(draws)
+        draws = jax.vmap(if_usable)(draws)
     weights = jnp.exp(log_weights)
     log_evidence = jnp.where(batch.observed.any(), _scores.mix(state._log_weights, evidence), 0)
     return new_state, Info(
         log_predictive=_row_scores(state, scores, batch),
-        prediction=if_inputs_finite(mean),
-        noise_variance=if_inputs_finite(noise),
-        parameter_variance=if_inputs_finite(parameter),
+        prediction=if_usable(mean),
+        noise_variance=if_usable(noise),
+        parameter_variance=if_usable(parameter),
         draws=draws,
         outlier=outlier,
         log_evidence=jnp.where(good.any(), log_evidence, jnp.nan),

@@ -48,17 +48,16 @@ def _blocks(
             )
         if np.shape(chunk[1])[:1] == (0,):
             continue
-        x = jax.tree.map(np.asarray, _data.as_inputs(chunk[0]))
+        x = jax.tree.map(np.asarray, _data.in_layout(model, chunk[0]))
         rows = _data.count_rows(x)
-        _data.check_layout(model, x)
         y = np.asarray(_data.check_targets(model, chunk[1], rows))
         own_dt = np.asarray(check_gaps(chunk[2], rows) if len(chunk) == 3 else check_gaps(dt))
         gaps = _scan.row_gaps(own_dt, seen, rows, plan.batch_size, np)
-        seen, start = seen + rows, 0
+        first, seen, start = seen, seen + rows, 0
         while start < rows:
             part = slice(start, min(rows, start + block_rows - held))
             # Cast a block at a time, and copy: a reader may reuse its buffer for the next chunk.
-            piece = _data.check_inputs(model, take(x, part)), y[part], gaps[part]
+            piece = _data.check_inputs(model, take(x, part), first + start), y[part], gaps[part]
             pending.append(jax.tree.map(np.array, piece))
             held, start = held + part.stop - start, part.stop
             if held == block_rows:

@@ -7,8 +7,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bnn_drift._pytree import PyTree, is_traced
+from bnn_drift._pytree import PyTree, is_traced, take
 from bnn_drift.models._model import Model
+
+_ROWS_CHECKED_AT_ONCE = 256
 
 
 def as_array(name: str, value: Any) -> Any:
@@ -25,6 +27,10 @@ def as_array(name: str, value: Any) -> Any:
             array = array.astype(float)
     except (TypeError, ValueError) as error:
         raise TypeError(f"{name} must be an array of numbers: {error}") from None
+    if array.dtype.kind == "m":
+        raise TypeError(
+            f"{name} holds time spans; divide by a unit, such as np.timedelta64(1, 'D')"
+        )
     if array.dtype.kind not in "biuf":
         raise TypeError(f"{name} must be an array of numbers, got dtype {array.dtype}")
     return array
@@ -65,23 +71,50 @@ def _labelled(x: PyTree) -> dict[str, Any]:
     return {f"x[{k!r}]": v for k, v in x.items()} if isinstance(x, Mapping) else {"x": x}
 
 
-def check_layout(model: Model, x: PyTree) -> None:
-    """Require the names and row shapes that the model was made with."""
+def in_layout(model: Model, x: Any) -> PyTree:
+    """Inputs with the names and row shapes that the model was made with."""
+    if isinstance(model.example_x, dict) and hasattr(x, "columns"):
+        x = {name: x[name] for name in x.columns if name in model.example_x} or x
+    x = as_inputs(x)
     got, wanted = (sorted(t) if isinstance(t, dict) else "one array" for t in (x, model.example_x))
     if got != wanted:
         raise ValueError(f"The model's inputs are {wanted}, but x is {got}")
     examples = _labelled(model.example_x)
     for label, array in _labelled(x).items():
         _check_shape(label, array, "rows", examples[label].shape)
+    return x
 
 
-def check_inputs(model: Model, x: Any) -> PyTree:
+def check_inputs(model: Model, x: Any, first_row: int = 0) -> PyTree:
     """Inputs in the layout and dtypes that the model was made with."""
-    x, example = as_inputs(x), model.example_x
-    check_layout(model, x)
+    x, example = in_layout(model, x), model.example_x
     if isinstance(x, dict):
-        return {name: _like(f"x[{name!r}]", x[name], example[name]) for name in x}
-    return _like("x", x, example)
+        x = {name: _like(f"x[{name!r}]", x[name], example[name]) for name in x}
+    else:
+        x = _like("x", x, example)
+    check_indices(model, x, first_row)
+    return x
+
+
+def check_indices(model: Model, x: PyTree, first_row: int = 0) -> None:
+    if model.stray_indices is None or not all(map(readable, jax.tree.leaves(x))):
+        return
+    x, rows = jax.tree.map(np.asarray, x), count_rows(x)
+    for start in range(0, rows, _ROWS_CHECKED_AT_ONCE):
+        # Always as many rows, so that one compilation serves.
+        index = np.minimum(start + np.arange(_ROWS_CHECKED_AT_ONCE), rows - 1)
+        with jax.core.eval_context():
+            stray = np.asarray(model.stray_indices(take(x, index)))
+        for row in index[stray]:
+            values = _labelled(take(x, row))
+            # A row with a missing value is a matter for the step.
+            if all(np.isfinite(value).all() for value in values.values()):
+                shown = ", ".join(f"{k} = {v}" for k, v in values.items() if v.size <= 8)
+                raise ValueError(
+                    f"Row {first_row + row} makes the model index outside an array, or below 0 "
+                    f"({shown}). Number groups from 0, and size each plate for all the groups "
+                    "that may ever come."
+                )
 
 
 def check_finite(x: PyTree) -> None:

@@ -21,7 +21,10 @@ def union(tree: PyTree) -> frozenset[str]:
     return frozenset().union(*jax.tree.leaves(tree))
 
 
-def _follow(jaxpr: Any, sources: Sequence[frozenset[str]]) -> list[frozenset[str]]:
+def sources_of(
+    jaxpr: Any, sources: Sequence[frozenset[str]]
+) -> Callable[[Sequence[Any]], list[frozenset[str]]]:
+    """Given the names behind each argument, a way to look up those behind any variables."""
     reached = dict(zip(jaxpr.invars, sources, strict=True))
 
     def read(variables: Sequence[Any]) -> list[frozenset[str]]:
@@ -35,4 +38,8 @@ def _follow(jaxpr: Any, sources: Sequence[frozenset[str]]) -> list[frozenset[str
         else:
             outgoing = [union(incoming)] * len(equation.outvars)
         reached.update(zip(equation.outvars, outgoing, strict=True))
-    return read(jaxpr.outvars)
+    return read
+
+
+def _follow(jaxpr: Any, sources: Sequence[frozenset[str]]) -> list[frozenset[str]]:
+    return sources_of(jaxpr, sources)(jaxpr.outvars)

@@ -1,6 +1,7 @@
 """The public way in for a user's own model."""
 
 import dataclasses
+import inspect
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 from bnn_drift._pytree import PyTree, is_traced, take
 from bnn_drift.models import _data
 from bnn_drift.models._adapter import adapt
+from bnn_drift.models._indices import index_check
 from bnn_drift.models._model import Model
 from bnn_drift.models._probes import probe
 from bnn_drift.models._program import Program
@@ -33,7 +35,8 @@ def from_numpyro(
     model : callable
         Called as ``model(x, y)``, or as ``model(**x, y=y)`` when `x` is a dict.
     x : array, shape (rows, ...), or dict of such arrays
-        A few example rows. They fix shapes and dtypes, and are not learned from.
+        A few example rows. They fix shapes and dtypes, and are not learned from. A DataFrame
+        counts as a dict if its columns are named after the model's arguments.
     y : array, shape (rows, ...)
         Their targets.
     target : str, optional
@@ -64,11 +67,40 @@ def from_numpyro(
         raise TypeError(f"model must be a NumPyro model function, got {model!r}")
     if is_traced(x, y):
         raise TypeError("The example rows must be concrete; make the model outside jit and vmap")
+    signature = inspect.signature(model)
+    if hasattr(x, "columns"):
+        x = _columns_by_name(signature, target, x)
     x, y = _complete_rows(_data.as_inputs(x), _data.as_array("y", y))
+    if not _accepts(signature, target, x):
+        inputs = ", ".join(f"{name}=" for name in x) if isinstance(x, dict) else "x"
+        targets = f"{target or 'y'}=" if target or isinstance(x, dict) else "y"
+        raise TypeError(
+            f"The model takes ({', '.join(signature.parameters)}), but would be called with "
+            f"({inputs}, {targets}). Give several inputs as a dict with those names, and name the "
+            "targets' argument with target=."
+        )
     static = [static] if isinstance(static, str) else list(static)
     adapted, parents = adapt(Program(model, target), x, y, static)
     with jax.core.eval_context():
+        adapted = dataclasses.replace(adapted, stray_indices=index_check(adapted))
+        _data.check_indices(adapted, x)
         return dataclasses.replace(adapted, randomized=probe(adapted, x, y, parents))
+
+
+def _columns_by_name(signature: inspect.Signature, target: str | None, table: Any) -> Any:
+    """The columns that the model names, unless it takes the table as one matrix."""
+    offered = [name for name in table.columns if name != (target or "y")]
+    named = {name: table[name] for name in offered if name in signature.parameters}
+    as_matrix = len(named) < len(offered) and _accepts(signature, target, table)
+    return table if as_matrix or not named else named
+
+
+def _accepts(signature: inspect.Signature, target: str | None, x: PyTree) -> bool:
+    try:
+        Program(signature.bind, target)(x, None)
+    except TypeError:
+        return False
+    return True
 
 
 def _complete_rows(x: PyTree, y: Any) -> tuple[PyTree, np.ndarray]:

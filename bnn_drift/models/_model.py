@@ -34,7 +34,10 @@ class Dense:
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Model:
-    """A model made by `bd.models`. Calling it runs the NumPyro function, so NUTS accepts it."""
+    """A model made by `bd.models`. Its attributes are private.
+
+    Calling it runs the NumPyro function, so NUTS accepts it.
+    """
 
     program: Program
     sites: dict[str, Transport]
@@ -52,6 +55,8 @@ class Model:
     example_y: np.ndarray
     """One valid row, without the leading axis. It stands in for missing ones."""
     dense: Dense | None = None
+    stray_indices: Callable[[PyTree], jax.Array] | None = None
+    """Flags the rows whose inputs index outside an array, if the model indexes by any."""
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.program.function(*args, **kwargs)

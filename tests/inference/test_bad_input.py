@@ -23,6 +23,8 @@ ERRORS = {
     "missing or infinite value in row 0": lambda s: FLT.forecast(KEY, s, X * np.nan),
     "mask must be boolean": lambda s: FLT.step(s, X, Y, mask=[0.5, 1]),
     r"gamma must be in \[0, 1\]": lambda s: FLT.predict(s, gamma=1.2),
+    r"use forecast\(\) or moments": lambda s: FLT.predict(s, X),
+    "dt holds time spans": lambda s: FLT.step(s, X, Y, dt=np.ones(2, "timedelta64[D]")),
     "batch_size": lambda s: FLT.run(s, X, Y, batch_size=0),
     r"record names \['v'\]": lambda s: FLT.run(s, X, Y, record=["v"]),
     "member must be below 1": lambda s: FLT.posterior(s, member=1),

@@ -106,6 +106,29 @@ def test_forecasts_have_the_exact_law_at_one_horizon_and_along_paths(trained):
     )
 
 
+@pytest.mark.parametrize(("dt", "horizons"), [(5.0, [5, 5]), (np.array([2.0, 6.0]), [2, 8])])
+def test_moments_are_exact_at_each_rows_horizon(dt, horizons, trained):
+    flt, state, kalman = trained
+    x = np.array([[1.0, 0.5, 0.0], [1.0, 0.0, 0.5]])
+    found = flt.moments(state, x, dt=dt)
+    for row, horizon in enumerate(horizons):
+        mean, covariance = drifted(kalman, 0.9**horizon).predictive(x)
+        assert found.mean[row] == pytest.approx(mean[row], abs=3e-4)
+        assert found.noise_variance[row] == pytest.approx(NOISE**2, rel=1e-5)
+        assert found.parameter_variance[row] + NOISE**2 == pytest.approx(covariance[row, row], 1e-3)
+
+
+def test_moments_give_the_class_probabilities_that_a_step_scores():
+    x, labels = stream(40)[0], np.arange(40) % 3
+    rules = [bd.drift.fixed(0.9), bd.drift.fixed(0.5)]
+    flt = bd.Filter(bd.models.linear(3, 3, likelihood="categorical"), rules)
+    state, _ = flt.step(flt.init(KEY), x, labels)
+    chances = np.asarray(flt.moments(state, x).mean)
+    np.testing.assert_allclose(chances.sum(1), 1, atol=1e-5)
+    scores = flt.step(state, x, labels)[1].log_predictive
+    np.testing.assert_allclose(np.log(chances[np.arange(40), labels]), scores, atol=1e-4)
+
+
 def test_a_warm_start_moves_the_posterior_and_not_the_prior(trained):
     flt, _, kalman = trained
     samples = np.random.default_rng(0).multivariate_normal(kalman.mean, kalman.covariance, 40_000)

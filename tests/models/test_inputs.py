@@ -1,0 +1,102 @@
+"""Inputs that index an array, and inputs that come as a table."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+import pandas as pd
+import pytest
+
+import bnn_drift as bd
+from tests.reference import KEY, assert_trees_close
+
+TABLE = pd.DataFrame(
+    {"note": "text", "price": [1.0, 2, 3], "shop": [0, 3, 1], "sales": [1.0, 2, 0]}
+)
+
+
+def shops(look_up, shop, price, sales=None):
+    effect = numpyro.sample("effect", dist.Normal().expand([4]).to_event(1))
+    numpyro.sample("sales", dist.Normal(look_up(effect, shop) * price), obs=sales)
+
+
+def adapted(look_up, table=TABLE):
+    model = functools.partial(shops, look_up)
+    return bd.models.from_numpyro(model, table, table.sales, target="sales")
+
+
+@pytest.fixture(scope="module")
+def flt():
+    return bd.Filter(adapted(lambda effect, shop: effect[shop]), bd.drift.fixed(1.0))
+
+
+@pytest.mark.parametrize(
+    ("look_up", "allowed"),
+    [
+        (lambda effect, shop: effect[shop], range(4)),
+        (lambda effect, shop: jax.jit(lambda: effect[shop])(), range(4)),
+        (lambda effect, shop: effect[(shop + 2) // 2], range(-2, 6)),
+        (lambda effect, shop: effect.reshape(2, 2)[shop // 2, shop % 2], range(4)),
+        (lambda effect, shop: effect[(1.0 * shop).astype(int)], range(4)),
+        (lambda effect, shop: effect[0] * jnp.asarray(np.arange(5.0))[shop], range(5)),
+        (lambda effect, shop: jnp.take(effect, abs(shop)), range(-3, 4)),
+        (lambda effect, shop: effect[shop % 4], range(-4, 8)),
+        (lambda effect, shop: effect[jnp.clip(shop, 0, 3)], range(-4, 8)),
+        (lambda effect, shop: effect.at[shop].get(mode="fill", fill_value=0), range(8)),
+        (lambda effect, shop: jnp.interp(shop, jnp.arange(4.0), effect), range(-4, 8)),
+    ],
+)
+def test_exactly_the_stray_indices_are_found(look_up, allowed):
+    shop = np.arange(-4, 8)
+    stray = adapted(look_up).stray_indices({"shop": shop, "price": np.ones(12)})
+    assert shop[~np.asarray(stray)].tolist() == list(allowed)
+
+
+def test_constant_indices_need_no_check():
+    assert adapted(lambda effect, shop: effect[jnp.array([-1])] * shop).stray_indices is None
+
+
+@pytest.mark.parametrize("shop", [4, -1])
+def test_a_new_group_is_refused_by_row_and_value(shop, flt):
+    table, state = pd.concat([TABLE] * 400 + [TABLE.assign(shop=[0, shop, 0])]), flt.init(KEY)
+    for call in (
+        lambda: flt.run(state, table, table.sales),
+        lambda: flt.run(state, ((part, part.sales) for part in (table[:700], table[700:]))),
+        lambda: flt.step(state, table, table.sales),
+        lambda: flt.forecast(KEY, state, table),
+    ):
+        with pytest.raises(ValueError, match=rf"Row 1201 .* outside an array.*'shop'\] = {shop}"):
+            call()
+    with pytest.raises(ValueError, match="Row 1 makes the model index outside"):
+        adapted(lambda effect, shop: effect[shop], table[-3:])
+
+
+def test_under_jit_a_new_group_is_flagged_and_changes_nothing(flt):
+    x, state = {"shop": np.array([0, 4]), "price": np.ones(2)}, flt.init(KEY)
+    after, info = jax.jit(flt.step)(state, x, np.ones(2))
+    assert info.skipped
+    assert_trees_close(flt.posterior(after), flt.posterior(state))
+    for values in (info.prediction, jax.jit(flt.moments)(state, x).mean):
+        assert np.isnan(values).tolist() == [False, True]
+
+
+def test_a_tables_columns_are_picked_by_name(flt):
+    state, _ = flt.run(flt.init(KEY), TABLE[TABLE.columns[::-1]], TABLE.sales)
+    exact = (TABLE.price * TABLE.sales / (1 + TABLE.price**2)).to_numpy()
+    np.testing.assert_allclose(flt.posterior(state).mean["effect"][TABLE.shop.values], exact, 1e-4)
+    with pytest.raises(ValueError, match=r"inputs are \['price', 'shop'\], but x is \['shop'\]"):
+        flt.moments(state, TABLE[["shop", "note"]])
+
+
+def test_a_table_is_a_matrix_for_a_model_that_takes_one():
+    table = pd.DataFrame({"x": [1.0, 2.0], "z": [3.0, 4.0]})
+    assert bd.models.from_numpyro(bd.models.linear(2), table, np.ones(2)).example_x.shape == (2,)
+
+
+def test_a_model_that_cannot_take_the_inputs_says_how_it_was_called():
+    model, x = functools.partial(shops, None), dict(TABLE[["shop", "price"]])
+    with pytest.raises(TypeError, match=r"\(shop, price, sales\).*\(price=, shop=, y=\).*target="):
+        bd.models.from_numpyro(model, x, TABLE.sales)
