@@ -60,8 +60,7 @@ def regress(table: Table, name: str, x: np.ndarray, y: np.ndarray, seed: int) ->
         history = run(flt, x, target.values, seed, draws=500)
         ours = error(target.restore(history.prediction))
         table.row(name, f"mean absolute error, {covariance}", *peers, ours, value=ours, high=most)
-        low, high = np.quantile(target.restore(history.draws), [0.05, 0.95], axis=0)
-        share = np.mean((low <= y) & (y <= high))
+        share = bd.coverage(history, target.values)
         measure = f"90% coverage, {covariance}"
         table.row(name, measure, "", "", share, value=share, low=0.87, high=0.93)
         if covariance == "diagonal":

@@ -47,12 +47,10 @@ def measure(flt: bd.Filter, kind: str, rows: int, seed: int) -> tuple[float, flo
     gammas = true_gammas(kind, rows)
     x, y = simulate(gammas, seed)
     _, history = flt.run(flt.init(jax.random.key(seed)), x, y, num_samples=2000)
-    # NumPy's default quantiles of n draws hold only 0.9 (n − 1)/(n + 1); Weibull's hold 0.9.
-    low, high = np.quantile(history.draws, [0.05, 0.95], axis=0, method="weibull")
     return (
         -kalman_log_predictive(x, y, gammas).mean(),
         -np.mean(np.asarray(history.log_predictive)),
-        np.mean((low <= y) & (y <= high)),
+        bd.coverage(history, y),
     )
 
 

@@ -1,5 +1,7 @@
 """γ by ascent on a sampled predictive likelihood (eq. 7)."""
 
+import dataclasses
+
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
@@ -7,14 +9,20 @@ from jax.typing import ArrayLike
 from bnn_drift import _checks
 from bnn_drift._pytree import PyTree, pytree, static
 from bnn_drift.drift._layers import Sharing
-from bnn_drift.drift._rule import Evidence, LocalSearch, Rule, Start, check_search
+from bnn_drift.drift._rule import Evidence, Host, LocalSearch, Rule, Start, check_search
+
+_DEFAULT_RATES = {"filter": 1e-3, "optimizer": 0.03}
 
 
 @pytree
 class Gradient(LocalSearch):
-    learning_rate: ArrayLike
+    learning_rate: ArrayLike | None
     num_steps: int = static()
     num_samples: int = static()
+
+    def with_defaults(self, host: Host) -> Rule:
+        rate = _DEFAULT_RATES[host] if self.learning_rate is None else self.learning_rate
+        return dataclasses.replace(self, learning_rate=jnp.asarray(rate, float))
 
     def search(self, start: PyTree, evidence: Evidence) -> PyTree:
         def objective(forget: PyTree, key: jax.Array) -> jax.Array:
@@ -39,7 +47,7 @@ class Gradient(LocalSearch):
 
 
 def gradient(
-    learning_rate: ArrayLike = 0.02,
+    learning_rate: ArrayLike | None = None,
     *,
     num_steps: int = 1,
     num_samples: int = 1,
@@ -53,8 +61,9 @@ def gradient(
 
     Parameters
     ----------
-    learning_rate : float
-        The step size η, which is the sensitive setting. Shrink it as `num_steps` grows.
+    learning_rate : float, optional
+        The step size η, which is the sensitive setting. Shrink it as `num_steps` grows. The
+        default is 0.001 in a filter, and 0.03 in an optimiser, whose prior is far narrower.
     num_steps : int
         Ascent steps on each batch, J.
     num_samples : int
@@ -73,13 +82,15 @@ def gradient(
     --------
     >>> rule = bd.drift.gradient(0.005, num_steps=10, per="parameter")
     """
-    _checks.scalar("learning_rate", learning_rate)
-    _checks.positive("learning_rate", learning_rate)
+    if learning_rate is not None:
+        _checks.scalar("learning_rate", learning_rate)
+        _checks.positive("learning_rate", learning_rate)
+        learning_rate = jnp.asarray(learning_rate, float)
     _checks.count("num_steps", num_steps)
     _checks.count("num_samples", num_samples)
     check_search(per, start)
     return Gradient(
-        learning_rate=jnp.asarray(learning_rate, float),
+        learning_rate=learning_rate,
         num_steps=num_steps,
         num_samples=num_samples,
         per=per,

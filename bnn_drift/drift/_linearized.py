@@ -1,5 +1,7 @@
 """γ in closed form, from a first-order expansion of the log-likelihood (eq. 9, 10)."""
 
+import dataclasses
+
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
@@ -7,13 +9,19 @@ from jax.typing import ArrayLike
 from bnn_drift import _checks
 from bnn_drift._pytree import PyTree, pytree, static
 from bnn_drift.drift._layers import Sharing, fill
-from bnn_drift.drift._rule import Evidence, LocalSearch, Rule, Start, check_search
+from bnn_drift.drift._rule import Evidence, Host, LocalSearch, Rule, Start, check_search
+
+_DEFAULT_PENALTIES = {"filter": 1e4, "optimizer": 30.0}
 
 
 @pytree
 class Linearized(LocalSearch):
-    penalty: ArrayLike
+    penalty: ArrayLike | None
     variance_term: bool = static()
+
+    def with_defaults(self, host: Host) -> Rule:
+        penalty = _DEFAULT_PENALTIES[host] if self.penalty is None else self.penalty
+        return dataclasses.replace(self, penalty=jnp.asarray(penalty, float))
 
     def search(self, start: PyTree, evidence: Evidence) -> PyTree:
         def pooled(term: PyTree, first: PyTree, second: PyTree) -> PyTree:
@@ -32,6 +40,7 @@ class Linearized(LocalSearch):
 
     def _maximize(self, start: jax.Array, pull: jax.Array, spread: jax.Array) -> jax.Array:
         # In f = 1 − γ, eq. 9 is rise·f − ½ bend·f² plus a constant.
+        assert self.penalty is not None
         rise = spread - pull + self.penalty * start
         bend = spread + self.penalty
         # Where σ > σ₀ makes it convex, the maximum is at one end.
@@ -39,7 +48,7 @@ class Linearized(LocalSearch):
 
 
 def linearized(
-    penalty: ArrayLike = 1e4,
+    penalty: ArrayLike | None = None,
     *,
     per: Sharing = "layer",
     start: Start = "one",
@@ -52,10 +61,9 @@ def linearized(
 
     Parameters
     ----------
-    penalty : float
-        ρ, which holds γ near its starting value γ⁰. The filter sums the log-likelihood over
-        the batch, and the default suits that. The optimisers use your loss as it is, and for a
-        mean loss about 30 suits them.
+    penalty : float, optional
+        ρ, which holds γ near its starting value γ⁰. The default is 10,000 in a filter, which
+        sums the log-likelihood over the batch, and 30 in an optimiser, for a mean loss.
     per : {"global", "layer", "parameter"}
         Which parameters share one γ.
     start : {"one", "previous"}
@@ -72,11 +80,13 @@ def linearized(
     --------
     >>> rule = bd.drift.linearized(30.0, per="global")
     """
-    _checks.scalar("penalty", penalty)
-    _checks.non_negative("penalty", penalty)
+    if penalty is not None:
+        _checks.scalar("penalty", penalty)
+        _checks.non_negative("penalty", penalty)
+        penalty = jnp.asarray(penalty, float)
     check_search(per, start)
     return Linearized(
-        penalty=jnp.asarray(penalty, float),
+        penalty=penalty,
         variance_term=bool(variance_term),
         per=per,
         start=start,

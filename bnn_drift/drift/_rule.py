@@ -12,6 +12,7 @@ from bnn_drift._pytree import PyTree, pytree, static
 from bnn_drift.drift._layers import SHARINGS, Layers, Sharing, fill
 
 Start: TypeAlias = Literal["one", "previous"]
+Host: TypeAlias = Literal["filter", "optimizer"]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -47,6 +48,10 @@ class Rule:
 
     learns: ClassVar[bool] = True
     """False if `revise` always returns what `before` does."""
+
+    def with_defaults(self, host: Host) -> "Rule":
+        """Fill in the settings that the user left out, whose best values depend on the host."""
+        return self
 
     def init(self, params: PyTree) -> PyTree:
         """What the rule carries from step to step."""

@@ -94,7 +94,7 @@ class Filter:
         _checks.positive("prior_scale", prior_scale)
         if max_surprise is not None:
             _checks.positive("max_surprise", max_surprise)
-        groups, sizes = _members.group(rules)
+        groups, sizes = _members.group([rule.with_defaults("filter") for rule in rules])
         self._parts = Parts(
             model=model,
             layers=_members.layers_of(model),

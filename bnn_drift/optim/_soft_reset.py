@@ -99,6 +99,7 @@ def soft_reset(
     _checks.one_of("prior_mean", prior_mean, ("init", "zero"))
     _checks.one_of("raise_rate", raise_rate, (True, False))
     check_mask(mask)
+    rule = rule.with_defaults("optimizer")
 
     def init(params: PyTree) -> SoftResetState:
         chosen = select_leaves(params, mask)

@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import bnn_drift as bd
 from bnn_drift.optim import layer_gamma, soft_reset
+from tests.reference import assert_trees_close
 
 RATE, S = 0.1, 0.5
 FIRST = np.float32([[1.0, -1.0], [0.5, 0.0]])
@@ -170,3 +171,18 @@ def test_a_loss_that_optax_masked_breaks_points_to_the_mask_option():
     inner = soft_reset(optax.sgd(RATE), drift=bd.drift.gradient())
     with pytest.raises(TypeError, match=r"soft_reset\(\.\.\., mask=\)"):
         one_step(optax.masked(inner, {"a": True, "b": False}), value_fn=loss)
+
+
+@pytest.mark.parametrize(
+    ("rule", "in_optimizer", "in_filter"),
+    [(bd.drift.gradient, 0.03, 1e-3), (bd.drift.linearized, 30.0, 1e4)],
+)
+def test_a_rules_default_depends_on_where_it_runs(rule, in_optimizer, in_filter):
+    default, given = (
+        one_step(soft_reset(optax.sgd(RATE), drift=drift), value_fn=loss)[1]
+        for drift in (rule(), rule(in_optimizer))
+    )
+    assert default.min() < 1
+    assert_array_equal(default, given)
+    model = bd.models.linear(1)
+    assert_trees_close(bd.Filter(model, rule()), bd.Filter(model, rule(in_filter)), 0)
