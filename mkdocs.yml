@@ -2,7 +2,7 @@ site_name: bnn_drift
 site_description: Bayesian neural networks that keep learning while the world changes
 use_directory_urls: false
 exclude_docs: "*.py"
-hooks: [docs/render_math.py]
+hooks: [docs/render_math.py, docs/render_docstrings.py]
 extra_css: [style.css]
 
 theme:
@@ -28,6 +28,8 @@ plugins:
       handlers:
         python:
           options:
+            extensions: [docs/render_docstrings.py]
+            members_order: source
             docstring_style: numpy
             docstring_section_style: list
             docstring_options: {warn_missing_types: false, warn_unknown_params: false}

@@ -109,10 +109,6 @@ def _peel(prior: dist.Distribution) -> tuple[dist.Distribution, list[Any], tuple
     return base, chain, tuple(shape)
 
 
-def latent_shape(prior: dist.Distribution) -> tuple[int, ...]:
-    return _peel(prior)[2]
-
-
 def objection(prior: dist.Distribution) -> str | None:
     """Why the prior cannot be mapped, with the fix, or None."""
     base = _peel(prior)[0]

@@ -42,7 +42,10 @@ def _rows_of(x: jax.Array, y: jax.Array, rows: jax.Array) -> tuple[jax.Array, ja
 
 @pytree
 class Tasks:
-    """A sequence of `Task`, each made on demand from the key and its index, traced or not."""
+    """A sequence of `Task`, each made on demand from the key and its index, traced or not.
+
+    Its fields are private.
+    """
 
     key: jax.Array
     images: jax.Array
