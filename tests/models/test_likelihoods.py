@@ -109,6 +109,28 @@ def test_density_gradient_fisher_matrix_and_predictive(name):
     assert error.max() < (0.3 if "generic" in name else 0.02)
 
 
+@pytest.mark.parametrize("name", ["gaussian", "student_t", "busy counts"])
+def test_an_uncertain_location_pulls_on_the_dispersion_as_in_expectation(name):
+    make, reference, targets, _ = CASES[name]
+    likelihood, eta, known = build(make())
+    point, scale, nudge = np.asarray(eta, float), 0.05, 1e-4 * np.eye(len(eta))[1]
+    mass = np.exp(reference(targets, *point)) * np.gradient(targets)
+
+    def extra_loss(at):
+        """What a location of this scale adds, to second order."""
+        move = scale * np.eye(len(eta))[0]
+        blurred = (reference(targets, *at + move) + reference(targets, *at - move)) / 2
+        return mass @ (reference(targets, *at) - blurred)
+
+    slopes = jax.jit(jax.vmap(jax.grad(likelihood.loss), (None, None, 0, None)))
+    blurred, sharp = (
+        np.asarray(slopes(eta, known, targets[:, None], np.full(len(eta), variance)))[:, 1]
+        for variance in (scale**2, 0.0)
+    )
+    expected = (extra_loss(point + nudge) - extra_loss(point - nudge)) / 2e-4
+    assert mass @ (blurred - sharp) == pytest.approx(expected, rel=0.03)
+
+
 def test_a_huge_count_keeps_its_precision():
     likelihood, eta, known = build(dist.Poisson(1e6))
     got = jax.jit(likelihood.log_prob)(eta, known, jnp.array([1e6 + 500]))

@@ -90,7 +90,11 @@ class StudentT(Elementwise):
 
     def density(self, p: Sites, y: jax.Array, spread: Any = 0.0) -> jax.Array:
         df = jnp.exp(p["log_df"])
-        square = ((y - p["loc"]) ** 2 + spread) * jnp.exp(-2 * p["log_scale"])
+        precision = jnp.exp(-2 * p["log_scale"])
+        # Inside the logarithm, a small spread would pull on the scale (ν + 5)/(ν + 1) times as
+        # hard as it does in expectation. A large one must count whole, or the scale collapses.
+        blur = spread * precision
+        square = (y - p["loc"]) ** 2 * precision + blur * (1 - 4 / (df + 5) / (1 + blur))
         normalizer = p["log_scale"] + 0.5 * p["log_df"] + betaln(df / 2, 0.5)
         return -0.5 * (df + 1) * jnp.log1p(square / df) - normalizer
 
