@@ -67,7 +67,7 @@ class Ledger:
     def take(self, block: np.ndarray) -> np.ndarray:
         """Add the file's next rows, and return the rows that are no longer open."""
         waiting = np.vstack([self.open_rows, block])
-        answered = np.flatnonzero(~np.isnan(waiting[:, TARGET])).max(initial=-1) + 1
+        answered = int(np.flatnonzero(~np.isnan(waiting[:, TARGET])).max(initial=-1)) + 1
         settled, self.open_rows = np.split(waiting, [max(answered, len(waiting) - _MOST_OPEN)])
         own, self.inherited = settled[self.inherited :], max(self.inherited - len(settled), 0)
         self.run_rows += len(settled)
