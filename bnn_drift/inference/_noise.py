@@ -27,11 +27,14 @@ def _mix(word: jax.Array) -> jax.Array:
 def quick_normal(key: jax.Array, stream: int, shape: tuple[int, ...]) -> jax.Array:
     """Draws that are independent across keys and streams. More rows leave earlier ones alone."""
     first, second = jax.random.key_data(key)
-    counter = jnp.arange(math.prod(shape), dtype=jnp.uint32).reshape(shape)
+    # Flat until the end: XLA would lift each use's shaped counter out of a scan, then miss that
+    # the score and the update draw the same noise, and run their forward pass twice.
+    counter = jnp.arange(math.prod(shape), dtype=jnp.uint32)
     bits = _mix(_mix(counter + _mix(first)) ^ _mix(second ^ _mix(jnp.uint32(stream + 1))))
     index = (bits >> (32 - _TABLE_BITS)).astype(jnp.int32)
     return (
         jnp.asarray(_QUANTILES, float)
         .at[index]
         .get(mode="promise_in_bounds", wrap_negative_indices=False)
+        .reshape(shape)
     )

@@ -123,3 +123,16 @@ def test_bayesian_soft_reset_forgets_at_a_shift_and_skips_unlabelled_batches():
     assert 100 <= np.argmin(history.gamma) <= 102
     idle, _ = flt.run(state, x[:16], np.full(16, np.nan), batch_size=16)
     assert_trees_close(flt.posterior(idle), flt.posterior(state), 0)
+
+
+def test_in_a_scan_the_score_and_the_update_share_one_forward_pass():
+    # Large, as a small model's evidence adds products of its own.
+    model = bd.models.mlp(5, 3, hidden=(100, 100), likelihood="categorical")
+    rule = bd.inference.elbo(
+        num_steps=1, num_samples=1, num_predictive_samples=1, optimizer=optax.sgd(0.1)
+    )
+    flt = bd.Filter(model, bd.drift.fixed(0.99), rule)
+    run = jax.jit(lambda state, *data: jax.lax.scan(lambda s, b: flt.step(s, *b), state, data))
+    program = run.lower(flt.init(KEY), np.ones((4, 8, 5)), np.ones((4, 8))).compile().as_text()
+    # For the mean and the variance: three layers forward, their slopes, and two layers back.
+    assert 0 < program.count(" dot(") <= 2 * (3 + 3 + 2)
