@@ -93,7 +93,8 @@ def scale(table: Table, options: argparse.Namespace) -> None:
     def cost(run: dict[str, float]) -> str:
         return f"{run['run']:.1f} s, {run['peak']:,.0f} MB"
 
-    short, long = (growth.measure(rows, (6, 16, 1), 1) for rows in (30_000, 300_000))
+    lengths = ((rows, (6, 16, 1), 1) for rows in (30_000, 300_000))
+    short, long = growth.compare(*lengths, repeats=options.repeats)
     table.note("Import", "", "", f"{short['import']:.1f} s", "")
     table.note("First result of the default filter", "", "", f"{short['first']:.1f} s", "")
     ratio, cells = long["run"] / short["run"], ("a tenth of them", cost(short), cost(long))
@@ -101,7 +102,8 @@ def scale(table: Table, options: argparse.Namespace) -> None:
     extra, outputs = (long[name] - short[name] for name in ("peak", "outputs"))
     table.note("", "", "", "", f"{extra:+.0f} MB, for {outputs:.0f} MB more outputs")
 
-    narrow, wide = (growth.measure(1280, s, 128) for s in ((784, 45, 45, 45, 45, 10), LARGE[0]))
+    widths = ((1280, sizes, 128) for sizes in ((784, 45, 45, 45, 45, 10), LARGE[0]))
+    narrow, wide = growth.compare(*widths, repeats=min(options.repeats, 3))
     label = f"Default filter, {wide['parameters']:,} parameters, 10 batches of 128"
     cells = (f"{narrow['parameters']:,} parameters", cost(narrow), cost(wide))
     table.row(label, *cells, f"{wide['peak'] / 1e3:.2f} GB", value=wide["peak"] / 1e3, high=2)

@@ -1,7 +1,8 @@
-"""One measurement in a process of its own, since peak memory and import time need a fresh one."""
+"""Each measurement in a process of its own, since peak memory and import time need a fresh one."""
 
 import json
 import resource
+import statistics
 import subprocess
 import sys
 import time
@@ -9,11 +10,21 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+Case = tuple[int, tuple[int, ...], int]
+"""Rows, layer sizes and batch size."""
 
-def measure(rows: int, sizes: tuple[int, ...], batch_size: int) -> dict[str, float]:
-    """Seconds to import, to the first result and for the run, and peak memory in MB."""
-    settings = json.dumps([rows, sizes, batch_size])
-    child = [sys.executable, "-m", __name__, settings]
+
+def compare(*cases: Case, repeats: int) -> list[dict[str, float]]:
+    """Median seconds to import, to the first result and for the run, and peak memory in MB."""
+    rounds = [[_measure(case) for case in cases] for _ in range(repeats)]
+    return [
+        {name: statistics.median_low(run[name] for run in runs) for name in runs[0]}
+        for runs in zip(*rounds, strict=True)
+    ]
+
+
+def _measure(case: Case) -> dict[str, float]:
+    child = [sys.executable, "-m", __name__, json.dumps(case)]
     return json.loads(subprocess.run(child, check=True, stdout=subprocess.PIPE).stdout)
 
 

@@ -51,4 +51,4 @@ def test_speed_races_every_peer(monkeypatch, tmp_path, capsys):
     for part in (speed.elbo, speed.gauss_newton, speed.soft_reset, speed.river):
         part(table, options)
     assert capsys.readouterr().out.count("×") == 7
-    assert growth.measure(10, (2, 3, 1), 1)["parameters"] == 13
+    assert growth.compare((10, (2, 3, 1), 1), repeats=1)[0]["parameters"] == 13
