@@ -5,6 +5,7 @@ the rest of a small network's step. A gradient estimate needs no cipher: hashing
 do. Draws that users see still come from `jax.random`.
 """
 
+import functools
 import math
 
 import jax
@@ -24,11 +25,13 @@ def _mix(word: jax.Array) -> jax.Array:
     return word ^ (word >> 16)
 
 
+# The score and the update share a forward pass only if XLA sees that their noise is the same.
+# So calls share one table, through `jit`, and the counter stays flat: a scan would otherwise be
+# handed a separate copy of each for every call.
+@functools.partial(jax.jit, static_argnums=(1, 2))
 def quick_normal(key: jax.Array, stream: int, shape: tuple[int, ...]) -> jax.Array:
     """Draws that are independent across keys and streams. More rows leave earlier ones alone."""
     first, second = jax.random.key_data(key)
-    # Flat until the end: XLA would lift each use's shaped counter out of a scan, then miss that
-    # the score and the update draw the same noise, and run their forward pass twice.
     counter = jnp.arange(math.prod(shape), dtype=jnp.uint32)
     bits = _mix(_mix(counter + _mix(first)) ^ _mix(second ^ _mix(jnp.uint32(stream + 1))))
     index = (bits >> (32 - _TABLE_BITS)).astype(jnp.int32)
