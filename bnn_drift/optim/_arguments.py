@@ -1,6 +1,5 @@
 """The arguments that the optimisers have in common."""
 
-import functools
 import inspect
 from collections.abc import Callable
 from typing import Any
@@ -18,17 +17,6 @@ def as_inner(inner: optax.GradientTransformation) -> optax.GradientTransformatio
     if not isinstance(inner, optax.GradientTransformation):
         raise TypeError(f"inner must be an Optax optimiser, such as optax.sgd(0.1); got {inner!r}")
     return optax.with_extra_args_support(inner)
-
-
-def as_optimizer(init: Callable, update: Callable) -> optax.GradientTransformationExtraArgs:
-    """Let the gradient be passed by Optax's name for it, ``updates``, as well as by ``grads``."""
-
-    def by_either_name(*args: Any, **keywords: Any) -> tuple[PyTree, optax.OptState]:
-        if "updates" in keywords:
-            args = (keywords.pop("updates"), *args)
-        return update(*args, **keywords)
-
-    return optax.GradientTransformationExtraArgs(init, functools.wraps(update)(by_either_name))
 
 
 def unlike_params(part: PyTree, params: PyTree) -> PyTree:

@@ -10,7 +10,7 @@ from jax.typing import ArrayLike
 
 from bnn_drift._util import PyTree, checks, is_traced, normal_like
 from bnn_drift.drift import fill
-from bnn_drift.optim._arguments import as_inner, as_optimizer, as_seed, split_seed, unlike_params
+from bnn_drift.optim._arguments import as_inner, as_seed, split_seed, unlike_params
 from bnn_drift.optim._gamma import GammaLog, log_gamma
 from bnn_drift.optim._selection import Mask, Selection, check_mask, select_leaves
 
@@ -65,19 +65,19 @@ def l2_init(
         return L2InitState(wrapped.init(params), jax.tree.map(jnp.array, picked))
 
     def update(
-        grads: PyTree, state: L2InitState, params: PyTree = None, **extra_args: Any
+        updates: PyTree, state: L2InitState, params: PyTree = None, **extra_args: Any
     ) -> tuple[PyTree, L2InitState]:
         chosen = select_leaves(params, mask)
         grads = chosen.change(
             lambda g, now, first: g + 2 * strength * (now - first),
-            grads,
+            updates,
             chosen.pick(params),
             state.anchor,
         )
         updates, inner_state = wrapped.update(grads, state.inner_state, params, **extra_args)
         return updates, state._replace(inner_state=inner_state)
 
-    return as_optimizer(init, update)
+    return optax.GradientTransformationExtraArgs(init, update)
 
 
 def shrink_and_perturb(
@@ -122,12 +122,12 @@ def shrink_and_perturb(
         return ShrinkAndPerturbState(wrapped.init(params), jnp.array(seed))
 
     def update(
-        grads: PyTree, state: ShrinkAndPerturbState, params: PyTree = None, **extra_args: Any
+        updates: PyTree, state: ShrinkAndPerturbState, params: PyTree = None, **extra_args: Any
     ) -> tuple[PyTree, ShrinkAndPerturbState]:
         chosen = select_leaves(params, mask)
         picked = jax.tree.map(jnp.asarray, chosen.pick(params))
         following, noise_key = split_seed(state.seed)
-        updates, inner_state = wrapped.update(grads, state.inner_state, params, **extra_args)
+        updates, inner_state = wrapped.update(updates, state.inner_state, params, **extra_args)
         if chosen.layers.names:
             updates = chosen.change(
                 lambda move, now, draw: move + (shrink - 1) * now + noise * draw,
@@ -137,7 +137,7 @@ def shrink_and_perturb(
             )
         return updates, ShrinkAndPerturbState(inner_state, following)
 
-    return as_optimizer(init, update)
+    return optax.GradientTransformationExtraArgs(init, update)
 
 
 def hard_reset(
@@ -192,7 +192,7 @@ def hard_reset(
         return HardResetState(wrapped.init(params), anchor, jnp.zeros((), jnp.int32), gamma)
 
     def update(
-        grads: PyTree,
+        updates: PyTree,
         state: HardResetState,
         params: PyTree = None,
         *,
@@ -200,7 +200,7 @@ def hard_reset(
         **extra_args: Any,
     ) -> tuple[PyTree, HardResetState]:
         chosen, due = choose(params), _is_due(gamma, every, state.age)
-        updates, inner_state = wrapped.update(grads, state.inner_state, params, **extra_args)
+        updates, inner_state = wrapped.update(updates, state.inner_state, params, **extra_args)
         updates = chosen.change(
             lambda move, now, first: jnp.where(due, first - now, move),
             updates,
@@ -217,7 +217,7 @@ def hard_reset(
             gamma=unlike_params(log_gamma(chosen, fill(due, state.anchor)), params),
         )
 
-    return as_optimizer(init, update)
+    return optax.GradientTransformationExtraArgs(init, update)
 
 
 def _is_due(gamma: ArrayLike | None, every: int | None, age: jax.Array) -> jax.Array:

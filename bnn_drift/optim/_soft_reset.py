@@ -14,7 +14,6 @@ from bnn_drift.drift import Rule, Surprise, fill
 from bnn_drift.optim._arguments import (
     as_inner,
     as_loss,
-    as_optimizer,
     as_seed,
     split_seed,
     unlike_params,
@@ -89,7 +88,7 @@ def soft_reset(
     Returns
     -------
     optax.GradientTransformationExtraArgs
-        ``update(grads, state, params)`` takes two keywords. ``value_fn(params)`` is the
+        ``update(updates, state, params)`` takes two keywords. ``value_fn(params)`` is the
         batch's mean loss. ``gamma`` imposes a value in place of the rule's: one number,
         ``{layer: number}`` or a tree like the parameters. A literal ``gamma=1.0`` compiles
         to `inner`'s own update.
@@ -145,14 +144,14 @@ def soft_reset(
         return forget, state._replace(carry=carry, seed=following)
 
     def update(
-        grads: PyTree,
+        updates: PyTree,
         state: SoftResetState,
         params: PyTree = None,
         *,
         gamma: PyTree = None,
         **extra_args: Any,
     ) -> tuple[PyTree, SoftResetState]:
-        chosen = select_leaves(params, mask)
+        grads, chosen = updates, select_leaves(params, mask)
         picked, loss = chosen.pick(params), as_loss(extra_args)
         if not chosen.layers.names or (is_known_one(gamma) and proximal_steps is None):
             updates, inner_state = wrapped.update(grads, state.inner_state, params, **extra_args)
@@ -203,7 +202,7 @@ def soft_reset(
         state = state._replace(inner_state=inner_state, gamma=log_gamma(chosen, forget))
         return chosen.change(jnp.add, moved, shift), state
 
-    return as_optimizer(init, update)
+    return optax.GradientTransformationExtraArgs(init, update)
 
 
 def _safeguarded(

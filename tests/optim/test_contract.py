@@ -137,14 +137,12 @@ def test_works_inside_optax_masked(name):
 
 
 @each
-def test_takes_the_gradient_by_either_name(name):
+def test_takes_the_gradient_by_optaxs_name(name):
     tx, params = OPTIMIZERS[name](optax.sgd(0.1)), first_params()
-
-    def trace(**gradient):
-        rest = {"state": tx.init(params), "params": params, "value_fn": loss}
-        return str(jax.make_jaxpr(lambda gradient: tx.update(**gradient, **rest))(gradient))
-
-    assert trace(updates=params) == trace(grads=params)
+    rest = {"state": tx.init(params), "params": params, "value_fn": loss}
+    by_name = jax.make_jaxpr(lambda grads: tx.update(updates=grads, **rest))(params)
+    by_position = jax.make_jaxpr(lambda grads: tx.update(grads, **rest))(params)
+    assert str(by_name) == str(by_position)
 
 
 @each
