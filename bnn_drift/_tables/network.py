@@ -14,7 +14,6 @@ from bnn_drift._tables.settings import LIKELIHOODS, Settings
 _UNITS = {"bernoulli": (8, 32, 300), "categorical": (16, 16, 0)}
 _UNITS_FOR_NUMBERS = (4, 8, 450)
 _LARGEST_FULL, _LARGEST_LOW_RANK = 800, 20_000
-_RATES, _HAZARD = (0.0, 1e-5, 1e-4, 1e-3, 1e-2), 1e-4
 
 
 def choose_settings(schema: Schema, given: dict[str, Any]) -> Settings:
@@ -65,7 +64,8 @@ def _outputs(schema: Schema, settings: Settings) -> int:
 def _drift_rule(choice: str | float) -> Any:
     if choice == "auto":
         # Fewer members than `drift.auto` has, since each may carry a full covariance.
-        return [*(drift.fixed(delta=rate) for rate in _RATES), drift.changepoint(_HAZARD)]
+        *slower_rates, _fastest_rate, rare_jumps, _frequent_jumps = drift.auto()
+        return [*slower_rates, rare_jumps]
     if isinstance(choice, str) and choice != "none":
         return getattr(drift, choice)()
     return drift.fixed(1.0 if choice == "none" else float(choice))

@@ -11,6 +11,7 @@ import pytest
 from scipy import signal, stats
 
 import bnn_drift as bd
+from bnn_drift._tables import network
 
 pytestmark = pytest.mark.filterwarnings("ignore:A baseline wins")
 SMALL = {"hidden": 0, "drift": "none"}
@@ -199,6 +200,13 @@ def test_intervals_cover_whatever_the_tails():
         assert late.target.between(late.lower_90, late.upper_90).mean() == pytest.approx(
             0.9, abs=0.02
         )
+
+
+def test_the_default_drift_has_the_documented_rules():
+    expected = [bd.drift.fixed(delta=rate) for rate in (0.0, 1e-5, 1e-4, 1e-3, 1e-2)]
+    expected.append(bd.drift.changepoint(1e-4))
+    found = network._drift_rule("auto")
+    assert [rule.describe() for rule in found] == [rule.describe() for rule in expected]
 
 
 def test_it_says_when_a_baseline_wins():
