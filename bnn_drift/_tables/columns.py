@@ -7,8 +7,6 @@ import numpy as np
 TIME, TARGET, FEATURES = 0, 1, slice(2, None)
 """The layout of a row. Features are the numeric columns and then the categories' numbers."""
 
-REVISION = 2
-
 
 @dataclasses.dataclass(kw_only=True)
 class Schema:
@@ -28,13 +26,9 @@ class Schema:
     """The categorical column that tells several series apart."""
     series: list[str] = dataclasses.field(default_factory=list)
     """That column's values, as they were written."""
-    revision: int = 1
-    """The reader's rules when the run began, which its later tables are read by too.
-
-    In revision 1, a word for no value matches only as it is spelled, labels are compared as
-    numbers, NA is always a gap, 5% may stand beside 5, any text passes for Windows-1252, years
-    of two digits are from 1970 on, and Parquet's dates and durations are read as text.
-    """
+    unspelled: dict[str, int] = dataclasses.field(default_factory=dict)
+    """How many of a column's first labels were saved without their spelling, so that 2.5 may
+    have been written 2.50."""
     percent: list[str] = dataclasses.field(default_factory=list)
     """The columns whose numbers have been written with a percent sign."""
     date_digits: str | None = None

@@ -1,4 +1,4 @@
-"""How a checkpoint's `extra` holds a run. Every later release must read each layout."""
+"""How a checkpoint's `extra` holds a run. Earlier layouts come through `_migrations`."""
 
 from pathlib import Path
 from typing import Any
@@ -6,12 +6,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from bnn_drift import _checkpoint
+from bnn_drift import _checkpoint, _migrations
 from bnn_drift._tables.columns import Schema
 from bnn_drift._tables.errors import UserError
 from bnn_drift._tables.ledger import Ledger
 from bnn_drift._tables.memory import blank_series
-from bnn_drift._tables.migration import from_layout_1
 from bnn_drift._tables.network import build_model
 from bnn_drift._tables.predictor import Predictor
 from bnn_drift._tables.record import Record
@@ -20,11 +19,11 @@ from bnn_drift._tables.settings import Settings
 
 CHECKPOINT = "checkpoint.ckpt"
 """Its name in the command line's folder."""
-_VERSION = 2
+_VERSION = 3
 # The layout's names. They stay, whatever the classes and their fields come to be called.
 _FIELDS = {
     "schema": "target task classes numeric categories ignored missing time dated decimal "
-    "date_order group series revision percent date_digits latest_time time_step",
+    "date_order group series unspelled percent date_digits latest_time time_step",
     "settings": "likelihood hidden drift covariance batch_size time_unit seed lags calendar "
     "horizon network",
     "scores": "rows bin_width bins calibration recent tame",
@@ -54,10 +53,8 @@ def load(path: Path) -> Record:
         raise UserError(f"{path} was not written by bnn-drift run or a Learner: see bd.load")
     if extra["command_line"] > _VERSION:
         raise UserError(f"{path} was written by a newer bnn-drift: upgrade to open it")
-    if extra["command_line"] == 1:
-        extra = from_layout_1(extra)
-    else:
-        extra["past"]["series"] = _parted(extra["past"]["series"])
+    extra = _migrations.upgrade_run(extra)
+    extra["past"]["series"] = _parted(extra["past"]["series"])
     parts = {
         name: {key: extra[name][key] for key in keys.split()} for name, keys in _FIELDS.items()
     }

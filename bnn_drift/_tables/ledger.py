@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 _TELLING = 20
 _FILES_REMEMBERED = 1000
 _MOST_OPEN = 4096
-_TAIL = 8192
+_TAIL, _MOST_TARGETS = 8192, 512
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -42,7 +42,8 @@ class Ledger:
     tail: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0, np.uint32))
     """The checksum of each of the last rows."""
     targets: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0, np.uint32))
-    """The same of their targets alone, which is all that is known of a run of layout 1."""
+    """The same of their targets alone. A migration leaves these where it cannot vouch for `tail`,
+    and they are dropped once enough rows have come since."""
     closing: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros((0, 2)))
     """The time and the series of the rows at the latest time."""
     has_ties: bool = False
@@ -84,8 +85,9 @@ class Ledger:
         self.run_checksum = zlib.crc32(settled.tobytes(), self.run_checksum)
         self.file_checksum = zlib.crc32(own.tobytes(), self.file_checksum)
         self.tail = np.append(self.tail, overlap.row_checksums(settled))[-_TAIL:]
-        targets = np.append(self.targets, overlap.row_checksums(settled[:, TARGET]))
-        self.targets = targets if len(self.tail) < min(len(targets), _TAIL // 32) else targets[:0]
+        if len(self.targets):
+            targets = np.append(self.targets, overlap.row_checksums(settled[:, TARGET]))
+            self.targets = targets if len(targets) <= _MOST_TARGETS else targets[:0]
         if schema.time is not None and len(settled):
             moments = np.vstack([self.closing, _moments(settled, schema)])
             distinct = np.unique(moments, axis=0)
@@ -121,14 +123,23 @@ class Ledger:
                 return count
         if not self.run_rows:
             return 0
-        tail, part = (self.targets, TARGET) if len(self.targets) else (self.tail, slice(None))
-        table = np.concatenate([overlap.row_checksums(own[:, part]) for own in rows.blocks(1024)])
-        count = overlap.shared_start(tail, table, timed=timed)
+        pairs = [
+            (tail, np.concatenate([overlap.row_checksums(b[:, part]) for b in rows.blocks(1024)]))
+            for tail, part in ((self.tail, slice(None)), (self.targets, TARGET))
+            if len(tail)
+        ]
+        shared = (overlap.shared_start(tail, table, timed=timed) for tail, table in pairs)
+        count = next((own for own in shared if own and not self._is_later(rows, own - 1)), 0)
         if count == self.run_rows:  # with another checksum, so a row before the tail was edited
             raise self._refusal(f"the rows up to {rows.where(count - 1)} were learned before")
-        if (row := overlap.first_copied(tail, table[count:])) is not None:
-            raise self._refusal(f"rows from {rows.where(count + row)} on were learned before")
+        for tail, table in pairs:
+            if (row := overlap.first_copied(tail, table[count:])) is not None:
+                raise self._refusal(f"rows from {rows.where(count + row)} on were learned before")
         return count
+
+    def _is_later(self, rows: Rows, row: int) -> bool:
+        """Whether a row comes after all that were learned, and so is new whatever its target."""
+        return bool((next(rows.blocks(1, row))[0, TIME] > self.closing[:, 0]).any())
 
     def _refuse_second_row(self, rows: Rows) -> None:
         """Where every row has had a time of its own, one at the last time is a revision."""

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from bnn_drift._tables import Format, Roles, Schema, UserError
+from bnn_drift._tables import Format, Roles, UserError
 from bnn_drift._tables.reader import read
 
 pytestmark = pytest.mark.filterwarnings("ignore::bnn_drift._tables.errors.Note")
@@ -218,24 +218,3 @@ def test_frames_have_nulls_and_typed_gaps(tmp_path):
     rows = read(frame, tmp_path, Format(missing=(-999, np.inf)), Roles(target="y"))
     assert rows.schema.classes == ["Europe", "NA"]
     np.testing.assert_array_equal(next(rows.blocks(3)), [[0, 0, NAN], [0, 1, NAN], [0, NAN, 2]])
-
-
-def test_a_run_of_the_first_revision_is_read_as_it_was(read_rows):
-    schema = Schema(
-        target="y",
-        task="classification",
-        classes=["AS", "EU"],
-        numeric=["p", "x"],
-        categories={"c": ["ìîñêâà"], "m": ["chf 1"], "v": ["1.1"]},
-        ignored=[],
-        missing=["-999"],
-        time="t",
-        dated=True,
-    )
-    content = "t,p,x,c,m,v,y\n31/01/68,5%,-999.0,Москва,CHF 1,1.10,NA\n"
-    content += "01/02/68,5,-999,NA,CHF 2,1.1,EU\n"
-    rows = read_rows(content.encode("cp1251"), schema=schema)
-    assert days(rows) == ["2068-01-31", "2068-02-01"]
-    np.testing.assert_array_equal(
-        next(rows.blocks(2))[:, 1:], [[NAN, 0.05, -999, 0, 0, 0], [1, 5, NAN, NAN, 1, 0]]
-    )

@@ -36,12 +36,11 @@ def read(
     column may be absent, and is then all NaN.
     """
     table = open_table(source, scratch, spelling, meaning)
+    earlier = meaning.missing if isinstance(meaning, Schema) else []
+    gaps = Gaps([*earlier, *spelling.missing])
     if isinstance(meaning, Schema):
-        earlier = meaning.missing
-        gaps = Gaps([*earlier, *spelling.missing], by_value=meaning.revision > 1)
         schema, surveys = extend(table, spelling, meaning, gaps, need_target=need_target)
     else:
-        earlier, gaps = [], Gaps(spelling.missing, by_value=True)
         schema, surveys = infer(table, spelling, meaning, gaps)
     rows = parse(table, schema, surveys, spelling, scratch / "rows")
     for word in spelling.missing:

@@ -13,6 +13,7 @@ from bnn_drift._tables.reader.clocks import Clocks
 _DAY = 86_400.0
 # One reading must fit this many times better than another to cast doubt on it.
 _CLEARLY = 3
+_OPEN_TO_DOUBT = f"{times.UNORDERED}|{times.AROUND_MONTH}"
 
 
 class _Reading:
@@ -46,19 +47,18 @@ class _Reading:
 
 
 class DateOrder:
-    def __init__(self, revision: int) -> None:
-        self._revision = revision
-        self._pattern = times.UNORDERED + (f"|{times.AROUND_MONTH}" if revision > 1 else "")
+    def __init__(self, latest: float | None) -> None:
+        self._latest = latest
         self._example: Cell | None = None
         self._readings = {order: _Reading() for order in DATE_ORDERS}
         self._differ: dict[tuple[str, str], Cell] = {}
 
     def add(self, cells: Cells, series: np.ndarray | None) -> None:
-        unordered = flags(pc.match_substring_regex(cells.text, self._pattern))
+        unordered = flags(pc.match_substring_regex(cells.text, _OPEN_TO_DOUBT))
         if not unordered.any():
             return
         self._example = self._example or cells.first(unordered)
-        seconds = {order: times.seconds(cells.text, order, self._revision) for order in DATE_ORDERS}
+        seconds = {order: times.seconds(cells.text, order, self._latest) for order in DATE_ORDERS}
         for order, values in seconds.items():
             self._readings[order].add(values, series)
             for other in DATE_ORDERS:

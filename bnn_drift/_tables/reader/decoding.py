@@ -35,7 +35,7 @@ _ACCENTED = re.compile("[À-ÖØ-öø-ÿ]")
 _FOREIGN_WORD = re.compile(r"[À-ÿ](?<![A-Za-zÀ-ÿ].)[¡-ÿ]+(?![A-Za-z¡-ÿ])")
 
 
-def decode(path: Path, out: Path, encoding: str | None, *, checks_alphabet: bool) -> int:
+def decode(path: Path, out: Path, encoding: str | None) -> int:
     """Write the text of `path` to `out`, and return the length of its longest line."""
     with path.open("rb") as file:
         opener: Any = gzip.open if file.read(2) == b"\x1f\x8b" else open
@@ -53,7 +53,7 @@ def decode(path: Path, out: Path, encoding: str | None, *, checks_alphabet: bool
             )
         is_assumed = not encoding and found in _WESTERN
         with opener(path, "rt", encoding=found, errors="surrogateescape") as text:
-            longest = _copy(text, out, is_assumed, checks_alphabet)
+            longest = _copy(text, out, is_assumed)
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise UserError(f"the gzip file is damaged or cut short ({error})") from error
     except (UnicodeError, LookupError) as error:
@@ -73,7 +73,7 @@ def _sample(block: bytes, file: IO[bytes]) -> bytes:
     return block + bytes(4 - len(block) % 4)  # completes a line end of UTF-16 or UTF-32
 
 
-def _copy(text: IO[str], out: Path, is_assumed: bool, checks_alphabet: bool) -> int:
+def _copy(text: IO[str], out: Path, is_assumed: bool) -> int:
     done, longest, unfinished = 0, 0, 0
     with out.open("wb") as file:
         while block := text.read(_BLOCK):
@@ -86,7 +86,7 @@ def _copy(text: IO[str], out: Path, is_assumed: bool, checks_alphabet: bool) -> 
             if lengths[0] > MAX_LINE:
                 raise UserError(f"line {done + 1} is over the limit of {MAX_LINE:,} characters")
             if not block.isascii():
-                _refuse_garbled(block, done, is_assumed, checks_alphabet)
+                _refuse_garbled(block, done, is_assumed)
             # Marks recur where files were joined, and loggers leave NULs after a power cut.
             for stray in "\ufeff\x00\x1a":
                 block = block.replace(stray, "")
@@ -96,11 +96,11 @@ def _copy(text: IO[str], out: Path, is_assumed: bool, checks_alphabet: bool) -> 
     return longest
 
 
-def _refuse_garbled(block: str, lines_before: int, is_assumed: bool, checks_alphabet: bool) -> None:
+def _refuse_garbled(block: str, lines_before: int, is_assumed: bool) -> None:
     def line(match: re.Match[str]) -> int:
         return lines_before + 1 + block.count("\n", 0, match.start())
 
-    if is_assumed and checks_alphabet:
+    if is_assumed:
         words = list(_FOREIGN_WORD.finditer(block))
         long = next((word for word in words if len(word[0]) > 2), None)
         if long and sum(len(word[0]) for word in words) > len(_ACCENTED.findall(block)) / 2:

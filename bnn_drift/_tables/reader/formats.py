@@ -42,15 +42,14 @@ def _as_arrow(frame: Any) -> pa.Table:
 
 
 def _open_file(path: Path, scratch: Path, spelling: Format, meaning: Roles | Schema) -> Table:
-    is_current = isinstance(meaning, Roles) or meaning.revision > 1
     if is_parquet(path):
-        return Parquet(path, keeps_times=is_current)
+        return Parquet(path)
     # Rows to forecast may lack the target, so their header is sought by another column too.
     landmarks = _named_columns(meaning)[: 2 if isinstance(meaning, Schema) else 1]
     if is_workbook(path):
         return open_sheet(path, spelling, landmarks)
     text = scratch / "text"
-    longest_line = decode(path, text, spelling.encoding, checks_alphabet=is_current)
+    longest_line = decode(path, text, spelling.encoding)
     header = find_header(text, spelling, landmarks)
     if header.first_line > 1 and not spelling.header_line:
         note(f"the header is taken to be line {header.first_line}; the lines above are skipped")

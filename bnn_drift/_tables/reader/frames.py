@@ -109,8 +109,7 @@ class ArrowFrame(_Typed):
 
 
 class Parquet(_Typed):
-    def __init__(self, path: Path, *, keeps_times: bool) -> None:
-        self._keeps_times = keeps_times
+    def __init__(self, path: Path) -> None:
         try:
             self._file = pyarrow.parquet.ParquetFile(path, buffer_size=1 << 16, pre_buffer=False)
         except (pa.ArrowException, OSError) as error:
@@ -126,14 +125,10 @@ class Parquet(_Typed):
         stored = [names[index] for index in columns]
         try:
             for batch in self._file.iter_batches(_ROWS_AT_ONCE, columns=stored, use_threads=False):
-                arrays = [self._convert(i, self._simplify, batch[names[i]]) for i in columns]
+                arrays = [self._convert(i, typed.from_arrow, batch[names[i]]) for i in columns]
                 yield batch.num_rows, arrays
         except (pa.ArrowException, OSError) as error:
             raise _damaged(error) from error
-
-    def _simplify(self, array: pa.Array) -> pa.Array:
-        as_text = pa.types.is_temporal(array.type) and not self._keeps_times
-        return typed.from_arrow(array.cast(pa.string()) if as_text else array)
 
 
 def _damaged(error: Exception) -> UserError:

@@ -23,12 +23,12 @@ _THOUSANDS = r"^[-+]?[1-9][0-9]{0,2},[0-9]{3}$"
 class Gaps:
     """The usual words for no value, and the user's. A number among those has any spelling."""
 
-    def __init__(self, given: Iterable[str], *, by_value: bool) -> None:
+    def __init__(self, given: Iterable[str]) -> None:
         self.given = {word.strip().lower() for word in given}
         self.unmatched = set(self.given)
         """The user's words that no cell has had so far."""
         self._words = {*_USUAL, *self.given}
-        values = {word: _value(word) for word in self.given if by_value}
+        values = {word: _value(word) for word in self.given}
         self._values = {word: value for word, value in values.items() if not np.isnan(value)}
 
     def apart_from(self, labels: Collection[str]) -> "Gaps":

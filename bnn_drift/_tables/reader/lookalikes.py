@@ -2,8 +2,9 @@
 
 import collections
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
+from bnn_drift._tables.columns import Schema
 from bnn_drift._tables.errors import note, quote
 from bnn_drift._tables.reader.labels import label_key
 from bnn_drift._tables.reader.survey import Survey
@@ -27,7 +28,7 @@ def labels_among_gaps(column: Survey, *, has_nulls: bool) -> list[str]:
     )
 
 
-def match_labels(column: Survey, known: Collection[str], *, may_grow: bool) -> None:
+def match_labels(column: Survey, known: Sequence[str], schema: Schema, *, may_grow: bool) -> None:
     """Take new labels for the known ones that they are another spelling of."""
     new = column.labels.keys() - set(known)
     if not new:
@@ -35,6 +36,7 @@ def match_labels(column: Survey, known: Collection[str], *, may_grow: bool) -> N
     twins = collections.defaultdict(list)
     for key in known:
         twins[label_key(key)].append(key)
+    unspelled = {label_key(key): key for key in known[: schema.unspelled.get(column.name, 0)]}
     for key in sorted(new):
         alike = twins[label_key(key)]
         # Spreadsheets drop leading zeros, and a typed number has no spelling at all.
@@ -44,7 +46,9 @@ def match_labels(column: Survey, known: Collection[str], *, may_grow: bool) -> N
             if (column.is_typed or twin.lstrip("0") == key.lstrip("0"))
             and not (may_grow and twin in column.labels)
         ]
-        if len(same) == 1:
+        if label_key(key) in unspelled:
+            column.aliases[key] = unspelled[label_key(key)]
+        elif len(same) == 1:
             column.aliases[key] = same[0]
         elif column.is_typed and _TRUTHS.get(key) in known and set(known) <= set(_TRUTHS):
             # A frame's booleans turn into 0 and 1 when it is joined or filled, and the reverse.

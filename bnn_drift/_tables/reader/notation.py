@@ -51,8 +51,6 @@ def refuse_mixed_currencies(column: Survey) -> None:
 def check_percent(column: Survey, schema: Schema) -> None:
     """5% is 0.05, and a 5 beside it could be either 5 or 0.05."""
     percent, plain = column.first.get("percent"), column.first.get("plain")
-    if schema.revision == 1:
-        return
     if percent and plain:
         raise plain.error(
             f"has no percent sign, unlike {quote(percent.text)} on {percent.place(percent.row)}: "

@@ -9,7 +9,7 @@ from bnn_drift._tables.errors import listing, note, quote
 from bnn_drift._tables.options import MAX_CATEGORIES, Format
 from bnn_drift._tables.reader.cells import Cells
 from bnn_drift._tables.reader.clocks import Clocks
-from bnn_drift._tables.reader.labels import label_codes
+from bnn_drift._tables.reader.labels import label_codes, written_key
 from bnn_drift._tables.reader.lookalikes import match_labels
 from bnn_drift._tables.reader.notation import check_percent, decimal_marks, refuse_mixed_currencies
 from bnn_drift._tables.reader.numbers import parse_numbers
@@ -70,11 +70,11 @@ class _Parser:
                 order = spelling.date_order or column.date_order.settle(schema)
                 schema.date_order = order
         for name, known in schema.categories.items():
-            match_labels(self._surveys[name], known, may_grow=True)
+            match_labels(self._surveys[name], known, schema, may_grow=True)
         if target := self._surveys.get(schema.target):
-            self._classes = [target.spelling_key(label) for label in schema.classes]
+            self._classes = [written_key(label) for label in schema.classes]
             if schema.classes:
-                match_labels(target, self._classes, may_grow=False)
+                match_labels(target, self._classes, schema, may_grow=False)
 
     def parse(self, rows: np.ndarray, chunk: dict[str, Cells]) -> np.ndarray:
         schema = self._schema

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Iterable, Iterator
 
-from bnn_drift._tables.columns import REVISION, Schema
+from bnn_drift._tables.columns import Schema
 from bnn_drift._tables.errors import UserError, listing, note, quote
 from bnn_drift._tables.options import Format, Roles
 from bnn_drift._tables.reader.disguises import check_categories
@@ -50,7 +50,6 @@ def infer(
         missing=list(spelling.missing),
         time=None if time is None else table.names[time],
         group=None if group is None else table.names[group],
-        revision=REVISION,
     )
     holds: dict[int, Holds] = dict.fromkeys([*features, target], "anything")
     surveys = _blank_surveys(
@@ -116,8 +115,7 @@ def extend(
         _refuse_values_without_name(column)
     for index, keys in labels.items():
         column = surveys[index]
-        has_words = any(map(str.isalpha, "".join([*keys, *column.labels])))
-        if schema.revision > 1 and has_words:
+        if any(map(str.isalpha, "".join([*keys, *column.labels]))):
             _keep_labels(column, table.has_nulls)
     return schema, surveys
 
@@ -136,14 +134,13 @@ def _blank_surveys(
     known = {index: name for name in names if name is not None for index in table.matching(name)}
     # A known label, such as NA, is not a gap.
     labels = {schema.target: schema.classes}
-    if schema.revision > 1:
-        labels |= {name: [*{*keys} - gaps.given] for name, keys in schema.categories.items()}
+    labels |= {name: [*{*keys} - gaps.given] for name, keys in schema.categories.items()}
     surveys = {}
     for index, kind in holds.items():
         table.find(table.names[index], "a feature")  # refuses a name that two columns have
         name = known.get(index, table.names[index])
         own = gaps.apart_from(labels[name]) if labels.get(name) else gaps
-        surveys[index] = Survey(name, own, kind, schema.revision)
+        surveys[index] = Survey(name, own, kind, schema.latest_time)
     return surveys
 
 

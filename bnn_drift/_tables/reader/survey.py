@@ -7,7 +7,6 @@ from typing import Literal
 import numpy as np
 import pyarrow.compute as pc
 
-from bnn_drift._tables.columns import REVISION
 from bnn_drift._tables.errors import UserError
 from bnn_drift._tables.options import MAX_CATEGORIES
 from bnn_drift._tables.reader import numbers, times
@@ -25,9 +24,8 @@ Holds = Literal["anything", "numbers", "labels", "times", "dates"]
 class Survey:
     """What has been seen of one column."""
 
-    def __init__(self, name: str, gaps: Gaps, holds: Holds, revision: int = REVISION) -> None:
+    def __init__(self, name: str, gaps: Gaps, holds: Holds, latest: float | None = None) -> None:
         self.name, self.gaps, self._holds = name, gaps, holds
-        self.spelling_key = written_key if revision > 1 else label_key
         self.values = self.numbers = self.dates = 0
         self.is_typed = False
         self.first: dict[str, Cell] = {}
@@ -42,7 +40,7 @@ class Survey:
         self.aliases: dict[str, str] = {}
         """Labels that are another spelling of a known one."""
         self.words: set[str] = set()
-        self.date_order = DateOrder(revision) if holds in ("times", "dates") else None
+        self.date_order = DateOrder(latest) if holds in ("times", "dates") else None
         self.layouts = Layouts()
 
     @property
@@ -59,14 +57,14 @@ class Survey:
         """What a label is known by, or None for a gap."""
         if self.gaps.is_gap(label):
             return None
-        key = self.spelling_key(label)
+        key = written_key(label)
         return self.aliases.get(key, key)
 
     def take_as_label(self, word: str) -> None:
         """Undo taking this word for a gap."""
         del self.absent[word]
         self.gaps = self.gaps.apart_from([word])
-        self.labels[self.spelling_key(word)] = collections.Counter([word])
+        self.labels[written_key(word)] = collections.Counter([word])
 
     def add(self, raw: Cells, series: np.ndarray | None) -> None:
         self.is_typed |= not raw.is_text

@@ -29,14 +29,7 @@ _CLOCK = r"^(\d\d?:\d\d(:\d\d([.,]\d+)?)?( ?[AaPp][Mm])?)$"
 
 # Each spelling is rewritten to ISO 8601, which pandas parses quickly and without guessing.
 _REORDERED = {"dmy": r"\3-\2-\1\4", "mdy": r"\3-\1-\2\4", "ymd": r"\1-\2-\3\4"}
-_CENTURIES = (
-    (r"^'?([0-4]\d-\d)", r"20\1"),
-    (r"^'?([5-9]\d-\d)", r"19\1"),
-    # Left to itself, pandas picks the century by today's date.
-    (rf"(?i)^({_WEEKDAY}{_BEFORE_YEAR})([0-4]\d)([ ,].*)?$", r"\120\2\3"),
-    (rf"(?i)^({_WEEKDAY}{_BEFORE_YEAR})([5-9]\d)([ ,].*)?$", r"\119\2\3"),
-)
-_FIRST_CENTURIES = ((r"^([0-6]\d-\d)", r"20\1"), (r"^([7-9]\d-\d)", r"19\1"))
+_YEAR_2050 = pd.Timestamp("2050").timestamp()
 _TO_ISO = (
     (r"^(\d{4})(\d\d)(\d\d)T?(\d\d)(\d\d)", r"\1-\2-\3T\4:\5"),
     (r"^(\d{4})(\d\d)(\d\d)T?(\d\d)$", r"\1-\2-\3T\4:00"),
@@ -70,7 +63,7 @@ def parse_dates(cells: Cells, schema: Schema) -> np.ndarray:
     text = cells.text
     if schema.date_digits is not None:
         text = with_separators(text, schema.date_digits)
-    values = seconds(text, schema.date_order or "dmy", schema.revision)
+    values = seconds(text, schema.date_order or "dmy", schema.latest_time)
     cells.refuse(
         np.isnan(values),
         "is not a date that can be read. Write it like 2024-01-31 13:45:00+01:00, "
@@ -79,14 +72,15 @@ def parse_dates(cells: Cells, schema: Schema) -> np.ndarray:
     return values
 
 
-def seconds(text: pa.Array, order: str, revision: int) -> np.ndarray:
-    """NaN for a cell that is no date."""
+def seconds(text: pa.Array, order: str, latest: float | None) -> np.ndarray:
+    """NaN for a cell that is no date. `latest` is the last time that the run has had."""
     if pc.all(pc.match_substring_regex(text, r"^\d{4}-\d\d-\d\d[-+T :.\d]*Z?$")).as_py():
         return _by_pandas(text.to_numpy(zero_copy_only=False), "ISO8601")
     rewritings = [(UNORDERED, _REORDERED[order])]
-    if order == "ymd" and revision > 1:
+    if order == "ymd":
         rewritings.append((AROUND_MONTH, r"\3\2\1\4"))
-    rewritings += _CENTURIES if revision > 1 else _FIRST_CENTURIES
+    has_passed_2049 = latest is not None and latest >= _YEAR_2050
+    rewritings += _in_century("[0-4]", 20) + _in_century("[5-9]", 20 if has_passed_2049 else 19)
     for pattern, replacement in (*rewritings, *_TO_ISO):
         text = pc.replace_substring_regex(text, pattern, replacement)
     strings = text.to_numpy(zero_copy_only=False)
@@ -96,6 +90,14 @@ def seconds(text: pa.Array, order: str, revision: int) -> np.ndarray:
         if (chosen := flags(pc.match_substring_regex(text, pattern))).any():
             values[chosen] = _by_pandas(strings[chosen], style)
     return values
+
+
+def _in_century(decades: str, century: int) -> list[tuple[str, str]]:
+    """Rewritings of two-digit years. Left to itself, pandas picks the century by today's date."""
+    return [
+        (rf"^'?({decades}\d-\d)", rf"{century}\1"),
+        (rf"(?i)^({_WEEKDAY}{_BEFORE_YEAR})({decades}\d)([ ,].*)?$", rf"\1{century}\2\3"),
+    ]
 
 
 def _by_pandas(strings: np.ndarray, style: str) -> np.ndarray:

@@ -1,0 +1,5 @@
+"""What earlier releases saved, made into what this one saves. Plain data in, plain data out."""
+
+from bnn_drift._migrations.runs import upgrade_run
+
+__all__ = ["upgrade_run"]
