@@ -122,3 +122,38 @@ def answers(flt, state, x, y, goes_on):
         history = flt.run(state, x, y)[1]
         found |= {"later_scores": history.log_predictive, "later_gamma": history.gamma}
     return found
+
+
+LABELS = RANDOM.randint(0, 48, 32)
+
+
+def network(covariance, **options):
+    rule = bd.inference.gauss_newton(covariance, **options)
+    return bd.Filter(bd.models.mlp(2, hidden=(4,)), bd.drift.fixed(0.99), rule)
+
+
+def large_network():
+    """Its members alternated between two widths of the prior."""
+    return bd.Filter(bd.models.mlp(2, 48, hidden=(7,), likelihood="categorical"))
+
+
+def pretrained():
+    from flax import nnx
+
+    net = nnx.Linear(2, 1, rngs=nnx.Rngs(0))
+    net.kernel[...] = jnp.array([[0.8], [-0.4]])
+    return bd.Filter(bd.models.from_module(net, X[:2], pretrained=True))
+
+
+# Those of version 2 hold their answers in `extra`.
+VERSION_2 = {
+    "default-linear": (lambda: bd.Filter(linear()), X, Y),
+    "diagonal": (lambda: network("diagonal"), X, Y),
+    "diagonal-with-steps": (lambda: network("diagonal", num_steps=3), X, Y),
+    "full": (lambda: network("full"), X, Y),
+    "low-rank": (lambda: network("low_rank", rank=3), X, Y),
+    "last-layer": (lambda: network("last_layer"), X, Y),
+    "square-root": (lambda: bd.Filter(linear(), bd.drift.adaptive(), full()), X, Y),
+    "large-network": (large_network, X, LABELS),
+    "pretrained": (pretrained, X, Y),
+}
