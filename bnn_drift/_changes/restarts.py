@@ -46,7 +46,7 @@ def _latents(spec: Spec, state: State) -> jax.Array:
 
     P is 0 where the two sides of a change cannot be compared one parameter at a time.
     """
-    if spec.model.is_network or spec.model.size > _LARGEST_FULL:
+    if not spec.identifiable or spec.model.size > _LARGEST_FULL:
         return jnp.zeros((2, 0))
     (mean, variance), (centre, unit) = (
         (flatten(own.mean, own.mean), flatten(own.marginal_variance(), own.mean))
@@ -60,7 +60,9 @@ def _run_block(spec: Spec, states: State, rows: PyTree) -> tuple[State, PyTree]:
     """One filter for each rate, over rows (x, y, gaps): states, scores and latents."""
 
     def run(rate: jax.Array, state: State) -> tuple[State, PyTree]:
-        flt = Filter(spec.model, fixed(delta=rate), spec.inference, calibrate=False)
+        flt = Filter(
+            spec.model, fixed(delta=rate), spec.inference, prior_scale=1.0, calibrate=False
+        )
 
         def step(state: State, row: PyTree) -> tuple[State, PyTree]:
             x, y, gap = take(row, None)
@@ -108,7 +110,7 @@ class Restarts:
 
     def __init__(self, model: Model, x: PyTree, y: np.ndarray) -> None:
         inference = gauss_newton("full" if model.size <= _LARGEST_FULL else "diagonal")
-        self._filter = Filter(model, fixed(1.0), inference, calibrate=False)
+        self._filter = Filter(model, fixed(1.0), inference, prior_scale=1.0, calibrate=False)
         first = jax.device_get(self._filter.init(jax.random.key(0)))
         self._unread = _Reading(
             states=jax.tree.map(lambda leaf: np.stack([leaf] * len(_RATES)), first),

@@ -6,17 +6,13 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 
-from bnn_drift._checkpoint import archive, fingerprint, settings
+from bnn_drift._checkpoint import archive, choices, fingerprint, settings
 from bnn_drift._checkpoint import state as states
-from bnn_drift._checkpoint.migrations import (
-    as_it_behaved,
-    belief_from_version_1,
-    carries_from_version_1,
-    with_earlier_defaults,
-)
-from bnn_drift._filter import Filter, State, spec_of
+from bnn_drift._filter import Filter, State, spec_of, with_spec
+from bnn_drift._migrations import upgrade_checkpoint
 from bnn_drift._util import is_traced
 from bnn_drift.models import Model
 
@@ -72,6 +68,8 @@ def save(
 def load(path: str | os.PathLike[str], flt: Filter) -> State:
     """Read a state, from which `flt` goes on exactly as if it had never stopped.
 
+    If a default has changed since the save, the state goes through `Filter.adopt`.
+
     Parameters
     ----------
     path : str or path
@@ -88,24 +86,27 @@ def load(path: str | os.PathLike[str], flt: Filter) -> State:
         If the file is truncated, corrupt, of a newer format, or from a different model or
         filter. The message says which.
     """
-    spec = spec_of(flt)
-    saved = archive.read(Path(path))
-    own = settings.describe(spec)
+    spec = then = spec_of(flt)
+    saved, own = _read(path, spec.model), settings.describe(spec)
     with _well_formed(path):
-        _check_model(path, saved, spec.model)
-        own = with_earlier_defaults(own, saved["filter"], spec.model)
-        if difference := next(settings.differences(saved["filter"], own), None):
+        if objection := next(choices.objections(saved["filter"], own), None):
             raise ValueError(
-                f"{path} was saved from a different filter: {difference}. "
-                "bd.load_filter rebuilds the saved one."
+                f"{path} was saved from a different filter: {objection}. bd.load_filter rebuilds "
+                "the saved one, and flt.adopt takes its state over."
             )
-        if saved["version"] == 1:
-            saved["state"]["belief"] = belief_from_version_1(saved["state"]["belief"], spec)
-            saved["state"]["drift_carries"] = carries_from_version_1(saved, spec.model)
+        if not choices.are_alike(saved["filter"], own):
+            then = settings.rebuild(saved["filter"], spec.model, spec)
+        then = states.with_saved_form(then, saved["state"])
         try:
-            return states.rebuild(saved["state"], spec)
+            state = states.rebuild(saved["state"], then)
         except ValueError as error:
             raise ValueError(f"{path} was saved from a different filter: {error}") from None
+    if then is spec:
+        return state
+    adopt, filters = Filter.adopt, spec.prior_scale.ndim
+    for axis in reversed(range(saved["state"]["step"].ndim)):
+        adopt = jax.vmap(adopt, (0 if axis < filters else None, 0))
+    return adopt(flt, state)
 
 
 def load_filter(path: str | os.PathLike[str], model: Model | Filter) -> Filter:
@@ -132,10 +133,9 @@ def load_filter(path: str | os.PathLike[str], model: Model | Filter) -> Filter:
     model = model if donor is None else donor.model
     if not isinstance(model, Model):
         raise TypeError(f"model must come from bd.models, or be a Filter; got {model!r}")
-    saved = archive.read(Path(path))
+    saved = _read(path, model)
     with _well_formed(path):
-        _check_model(path, saved, model)
-        return settings.rebuild(as_it_behaved(saved["filter"], model), model, donor)
+        return with_spec(settings.rebuild(saved["filter"], model, donor))
 
 
 def load_extra(path: str | os.PathLike[str]) -> dict[str, Any]:
@@ -156,6 +156,14 @@ def load_extra(path: str | os.PathLike[str]) -> dict[str, Any]:
         If the file is truncated, corrupt or of a newer format.
     """
     return archive.read(Path(path))["extra"]
+
+
+def _read(path: str | os.PathLike[str], model: Model) -> dict[str, Any]:
+    """A checkpoint of this model, in today's format."""
+    saved = archive.read(Path(path))
+    with _well_formed(path):
+        _check_model(path, saved, model)
+        return upgrade_checkpoint(saved, model)
 
 
 def _check_model(path: object, saved: dict[str, Any], model: Model) -> None:

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from bnn_drift._checkpoint import archive, thresholds
-from bnn_drift._checkpoint.migrations import unfold
+from bnn_drift._migrations import unfold
 from bnn_drift._util import PyTree, Sites, take
 from bnn_drift.models import Model
 

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -10,15 +9,16 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from bnn_drift._checkpoint.fingerprint import agree, pattern
-from bnn_drift._filter import Filter, Spec, copies_of_a_rule
+from bnn_drift import drift, inference
+from bnn_drift._checkpoint.fingerprint import pattern
+from bnn_drift._filter import Filter, Spec, for_model, make_plan, spec_of
 from bnn_drift._util import PyTree, Sites
 from bnn_drift.drift import Adaptive, Changepoint, Custom, Fixed, Gradient, Linearized, Rule
 from bnn_drift.inference import BySite, Elbo, GaussNewton, Uniform, VarianceScaled
 from bnn_drift.models import Model
 
 # The names on the left and in the tuples are the format's, whatever the classes come to be
-# called. A setting added later must give files without it the behaviour that they had.
+# called. A setting added later needs a migration.
 RULES: dict[str, tuple[type, tuple[str, ...], tuple[str, ...]]] = {
     # name: (class, traced settings, static settings)
     "fixed": (Fixed, ("delta",), ()),
@@ -27,33 +27,61 @@ RULES: dict[str, tuple[type, tuple[str, ...], tuple[str, ...]]] = {
     "linearized": (Linearized, ("penalty",), ("variance_term", "per", "start")),
     "adaptive": (Adaptive, ("time_scale",), ("per",)),
     "custom": (Custom, ("delta",), ()),
-    "gauss_newton": (GaussNewton, (), ("covariance", "rank", "num_steps", "cg_steps")),
+    "gauss_newton": (GaussNewton, (), ("covariance", "rank", "solver", "num_steps", "cg_steps")),
     "elbo": (Elbo, (), ("num_steps", "num_samples", "num_predictive_samples", "minibatch_size")),
 }
 TEMPERATURES: dict[str, Any] = {"all": Uniform, "sites": BySite, "variance_scaled": VarianceScaled}
 OPTIMIZERS = ("optimizer", "scale_optimizer")
+_OPTIONS = ("prior_mean", "prior_scale", "max_surprise", "calibrate")
 
 
 def describe(spec: Spec) -> dict[str, Any]:
     """The "filter" section of a checkpoint."""
-    inference = _describe_rule(spec.inference)
-    temperature: Any = spec.inference.temperature
-    kind = next(name for name, own in TEMPERATURES.items() if type(temperature) is own)
-    inference["temperature"] = {kind: jax.tree.map(_plain, temperature.lam)}
-    if isinstance(spec.inference, Elbo):
-        shapes = tuple((name, site.shape) for name, site in spec.model.sites.items())
-        for name in OPTIMIZERS:
-            optimizer = getattr(spec.inference, name)
-            inference[name] = optimizer and _first_steps(optimizer, shapes)
+    section = _describe(spec)
+    return section | {"defaults": _defaults(spec.model, section["inference"].get("covariance"))}
+
+
+def _describe(spec: Spec) -> dict[str, Any]:
+    widths = np.ones(spec.members) if spec.width is None else np.asarray(spec.width)
     return {
         "precision": spec.prior_scale.dtype.name,
-        "drift": [_describe_rule(rule) for rule in spec.rules()],
-        "inference": inference,
+        "drift": [_describe_rule(rule) for rule in spec.rules()[:: spec.copies]],
+        "widths": widths.reshape(-1, spec.members)[0].reshape(-1, spec.copies).tolist(),
+        "fits_width": spec.fits_width,
+        "inference": _describe_inference(spec.inference, spec.model),
         "prior_mean": spec.prior_mean,
         "prior_scale": _plain(spec.prior_scale),
         "max_surprise": spec.max_surprise,
         "calibrate": spec.calibrate,
     }
+
+
+def _defaults(model: Model, covariance: Any) -> dict[str, Any]:
+    """What this release takes for each setting that is left out."""
+    usual = _describe(spec_of(Filter(model)))
+    newton = for_model(inference.gauss_newton(covariance), model)
+    makers = drift.adaptive, drift.changepoint, drift.gradient, drift.linearized
+    rules = [_describe_rule(make().with_defaults("filter")) for make in makers]
+    rules += [
+        _describe_inference(inference.elbo(), model),
+        _describe_inference(newton, model) | {"covariance": usual["inference"]["covariance"]},
+    ]
+    return {
+        "auto": [_describe_rule(rule) for rule in drift.auto()],
+        "filter": {name: usual[name] for name in ("drift", *_OPTIONS)},
+        "rules": {rule["rule"]: rule for rule in rules},
+    }
+
+
+def _describe_inference(rule: Any, model: Model) -> dict[str, Any]:
+    kind = next(name for name, own in TEMPERATURES.items() if type(rule.temperature) is own)
+    found = _describe_rule(rule) | {
+        "temperature": {kind: jax.tree.map(_plain, rule.temperature.lam)}
+    }
+    if isinstance(rule, Elbo):
+        shapes = tuple((name, site.shape) for name, site in model.sites.items())
+        found |= {n: (own := getattr(rule, n)) and _first_steps(own, shapes) for n in OPTIMIZERS}
+    return found
 
 
 def _plain(value: Any) -> Any:
@@ -97,37 +125,7 @@ def _first_steps(
     return {"step_lengths": np.asarray(lengths(params))}
 
 
-def differences(saved: Any, own: Any, where: str = "") -> Iterator[str]:
-    """How two "filter" sections differ."""
-    if isinstance(saved, dict) and isinstance(own, dict) and saved.keys() == own.keys():
-        for key in saved:
-            yield from differences(saved[key], own[key], f"{where}.{key}".lstrip("."))
-    elif isinstance(saved, list) and len(saved) != len(own):
-        yield f"it has {len(saved)} {where} rule(s), not {len(own)}"
-    elif isinstance(saved, list):
-        for index, pair in enumerate(zip(saved, own, strict=True)):
-            yield from differences(*pair, f"{where}[{index}]")
-    elif not _same(saved, own, 1e-2 if where.endswith("step_lengths") else 1e-5):
-        yield f"its {where} is {_in_words(saved)}, not {_in_words(own)}"
-
-
-def _same(saved: Any, own: Any, relative: float) -> bool:
-    if all(isinstance(value, float | np.ndarray) for value in (saved, own)):
-        return agree(saved, own, relative=relative)
-    return type(saved) is type(own) and not isinstance(saved, dict) and saved == own
-
-
-def _in_words(value: Any) -> str:
-    if isinstance(value, dict):
-        if "step_lengths" in value:
-            return "an Optax optimiser"
-        return value.get("rule") or f"set for {list(value)}"
-    if isinstance(value, np.ndarray):
-        return np.array2string(value.ravel(), threshold=6)
-    return f"{value:.6g}" if isinstance(value, float) else repr(value)
-
-
-def rebuild(saved: dict[str, Any], model: Model, donor: Spec | None) -> Filter:
+def rebuild(saved: dict[str, Any], model: Model, donor: Spec | None) -> Spec:
     """The filter that a "filter" section describes, with the code that `donor` holds."""
     customs: list[Any] = (
         [] if donor is None else [r for r in donor.rules() if _name_of(r) == "custom"]
@@ -145,13 +143,11 @@ def rebuild(saved: dict[str, Any], model: Model, donor: Spec | None) -> Filter:
         for rule in saved["drift"]
     ]
 
-    def build(rules: list[Rule], inference: Any, prior_scale: jax.Array) -> Filter:
-        options = {name: saved[name] for name in ("prior_mean", "max_surprise")}
-        calibrate = saved["calibrate"]
-        rules = rules[:: copies_of_a_rule(model, calibrate)]
-        return Filter(
-            model, rules, inference, prior_scale=prior_scale, calibrate=calibrate, **options
-        )
+    def build(rules: list[Rule], rule: Any, prior_scale: jax.Array) -> Spec:
+        options = {name: saved[name] for name in _OPTIONS}
+        options["prior_scale"] = prior_scale
+        spec = make_plan(model, rules, rule, widths=saved["widths"], **options)
+        return dataclasses.replace(spec, fits_width=saved["fits_width"])
 
     for _ in range(np.ndim(saved["prior_scale"])):
         build = jax.vmap(build)

@@ -8,12 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from bnn_drift._filter import Spec, State, init, slices
+from bnn_drift._math import Form
 from bnn_drift._util import PyTree, take
 from bnn_drift.inference import Carry
 
 # The format's names, and the attributes that hold them today.
 FIELDS = {
     "log_weights": "_log_weights",
+    "traits": "_traits",
     "prior_mean": "_prior_mean",
     "seed": "_seed",
     "step": "_step",
@@ -26,26 +28,24 @@ BELIEFS = {
     "low_rank": ("mean", "base", "factor"),
     "last_layer": ("mean", "variance", "covariance"),
 }
-CALIBRATION = ("mean", "covariance", "start", "width")
+CALIBRATION = ("mean", "covariance", "start")
 
 
-def template(spec: Spec, stack: tuple[int, ...], calibrated: bool) -> State:
+def _first_state(spec: Spec) -> State:
+    return init(take(spec, (0,) * spec.prior_scale.ndim), jax.random.key(0), jnp.ones(()), None)
+
+
+def template(spec: Spec, stack: tuple[int, ...]) -> State:
     """Shapes and dtypes of the filter's state, with the leading axes that `vmap` would add."""
-
-    def first_state(spec: Spec) -> State:
-        one = take(spec, (0,) * spec.prior_scale.ndim)
-        state = init(one, jax.random.key(0), jnp.ones(()), None)
-        return state if calibrated else dataclasses.replace(state, _calibration=None)
-
     return jax.tree.map(
         lambda leaf: jax.ShapeDtypeStruct((*stack, *leaf.shape), leaf.dtype),
-        jax.eval_shape(first_state, spec),
+        jax.eval_shape(lambda: _first_state(spec)),
     )
 
 
 def describe(spec: Spec, state: State) -> dict[str, Any]:
     """The "state" section of a checkpoint."""
-    like = template(spec, np.shape(state._step), state._calibration is not None)
+    like = template(spec, np.shape(state._step))
     if _layout(state) != _layout(like):
         raise ValueError("state comes from a different filter than flt, so it would never load")
     state = jax.tree.map(
@@ -53,10 +53,7 @@ def describe(spec: Spec, state: State) -> dict[str, Any]:
     )
     carries = spec.per_member(state._drift_carries, state._step.ndim)
     return {
-        "belief": {
-            name: getattr(state._belief, name)
-            for name in BELIEFS[spec.inference.structure(spec.model)[0]]
-        },
+        "belief": {n: getattr(state._belief, n) for n in BELIEFS[spec.inference.form.kind]},
         **{name: getattr(state, attribute) for name, attribute in FIELDS.items()},
         "calibration": state._calibration
         and {name: getattr(state._calibration, name) for name in CALIBRATION},
@@ -66,12 +63,21 @@ def describe(spec: Spec, state: State) -> dict[str, Any]:
     }
 
 
+def with_saved_form(spec: Spec, saved: dict[str, Any]) -> Spec:
+    """Whether a full covariance is held as a matrix or a factor is each release's to choose."""
+    form = spec.inference.form
+    if not form.is_full or saved["belief"].keys() == set(BELIEFS[form.kind]):
+        return spec
+    form = Form("square_root" if form.kind == "full" else "full")
+    return dataclasses.replace(spec, inference=dataclasses.replace(spec.inference, form=form))
+
+
 def rebuild(saved: dict[str, Any], spec: Spec) -> State:
     """The state that a "state" section describes. ValueError if it does not fit the filter."""
-    calibration = saved.get("calibration")
-    like = template(spec, saved["step"].shape, calibration is not None)
-    if calibration is not None and like._calibration is None:
-        raise ValueError("it is calibrated, and this one is not")
+    like, calibration = template(spec, saved["step"].shape), saved["calibration"] or {}
+    if saved["traits"] is None:  # what an older file lacks starts afresh
+        first = jax.tree.map(lambda a, b: jnp.broadcast_to(a, b.shape), _first_state(spec), like)
+        saved, like = saved | {"traits": first._traits}, first
 
     def join_members(like: PyTree, members: slice) -> PyTree:
         label = f"the carry of drift rule {members.start}"
@@ -88,8 +94,7 @@ def rebuild(saved: dict[str, Any], spec: Spec) -> State:
             ),
             temperature=saved["undrifted_variance"],
         ),
-        _calibration=like._calibration
-        and dataclasses.replace(like._calibration, **calibration or {}),
+        _calibration=like._calibration and dataclasses.replace(like._calibration, **calibration),
         _drift_carries=tuple(map(join_members, like._drift_carries, slices(spec))),
     )
     return jax.tree.map_with_path(_as_leaf, like, state)

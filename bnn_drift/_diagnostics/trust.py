@@ -114,7 +114,7 @@ def diagnose(
         weights, k = reference.smooth(np.asarray(log_weights, float))
     enough = 1 / np.sum(weights**2) > _LEAST_EFFECTIVE * num_samples
     by_chain = (
-        not (k < _GOOD_K and enough) and not model.is_network and model.size <= _MOST_FOR_A_CHAIN
+        not (k < _GOOD_K and enough) and spec.identifiable and model.size <= _MOST_FOR_A_CHAIN
     )
     if by_chain:
         chain = jax.device_get(reference.chain_draws(spec, chain_key, *given, num_samples // 2))
@@ -206,7 +206,7 @@ def _method(k: float, by_chain: bool, checked: bool, member: int, still: bool) -
 
 
 def _advice(spec: Spec) -> str:
-    if spec.model.is_network:
+    if not spec.identifiable:
         return (
             "A network's weights have many equivalent modes, which no Gaussian describes, so do "
             "not read them. Its predictions may still be good: check those with bd.coverage and "
@@ -217,6 +217,6 @@ def _advice(spec: Spec) -> str:
         "take them in with flt.fit(flt.init(key), x, y), which revisits them",
         "if that is off too, no Gaussian fits this posterior: tighten vague priors, or use NUTS",
     ]
-    if spec.inference.structure(spec.model)[0] in ("diagonal", "low_rank"):
+    if spec.inference.form.kind in ("diagonal", "low_rank"):
         steps.insert(0, 'keep all correlations, with bd.inference.gauss_newton("full")')
     return "What to try, in turn: " + "; ".join(steps) + "."

@@ -1,10 +1,11 @@
 """The filter: its state, its step and the guards around it, and questions to a state."""
 
 from bnn_drift._filter.draws import joint_draws, uses_tangent
-from bnn_drift._filter.filter import Filter, spec_of
+from bnn_drift._filter.filter import Filter, spec_of, with_spec
 from bnn_drift._filter.futures import advance_futures, open_futures
 from bnn_drift._filter.loop import run_behind
-from bnn_drift._filter.members import copies_of_a_rule, slices
+from bnn_drift._filter.members import slices
+from bnn_drift._filter.plan import for_model, make_plan
 from bnn_drift._filter.posterior import (
     belief_of,
     leader_of,
@@ -33,10 +34,11 @@ __all__ = [
     "check_gaps",
     "check_state",
     "compiled",
-    "copies_of_a_rule",
+    "for_model",
     "init",
     "joint_draws",
     "leader_of",
+    "make_plan",
     "open_futures",
     "prior_belief",
     "run_behind",
@@ -44,4 +46,5 @@ __all__ = [
     "slices",
     "spec_of",
     "uses_tangent",
+    "with_spec",
 ]

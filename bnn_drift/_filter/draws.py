@@ -9,11 +9,11 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from bnn_drift._filter.gamma import gamma_before
 from bnn_drift._filter.posterior import choose_members, floats_in, prior_belief, samplers_of
-from bnn_drift._filter.predict import fade
 from bnn_drift._filter.spec import Spec, compiled
 from bnn_drift._filter.state import State
+from bnn_drift._filter.step.gamma import gamma_before
+from bnn_drift._filter.step.predict import fade
 from bnn_drift._math import kernel
 from bnn_drift._util import PyTree, Sites, count_rows, map_in_blocks, normal_like, pytree, take
 from bnn_drift.inference import Calibration
@@ -82,7 +82,7 @@ def drifted(
     spec: Spec, state: State, member: jax.Array, now: Draw, gap: jax.Array, key: jax.Array
 ) -> Draw:
     """Where one member's kernel takes a draw over a gap."""
-    prior = spec.prior(state._prior_mean, now.calibration)
+    prior = spec.prior(state._prior_mean, member)
     forget = take(gamma_before(spec, state, gap).forget, member)
     deviation = jax.tree.map(
         lambda old, lost, variance, e: (
@@ -146,7 +146,7 @@ class JointDraws:
 
 def uses_tangent(spec: Spec) -> bool:
     """Whether draws of the weights mean anything only through the tangent at their mean."""
-    return spec.inference.linearizes and spec.model.is_network
+    return spec.inference.linearizes and not spec.identifiable
 
 
 @compiled("num_samples", "of_prior", "with_log_likelihood")

@@ -9,7 +9,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from bnn_drift._filter import (
-    calls,
+    adopt,
     fit,
     forecast,
     hindsight,
@@ -19,14 +19,17 @@ from bnn_drift._filter import (
     start,
     warm_start,
 )
+from bnn_drift._filter.loop import calls
 from bnn_drift._filter.padding import first_rows, padded
-from bnn_drift._filter.rates import check_rates_fit
+from bnn_drift._filter.plan import make_plan
 from bnn_drift._filter.records import Records
 from bnn_drift._filter.results import History, Info, Moments, Posterior
 from bnn_drift._filter.spec import Spec
 from bnn_drift._filter.state import State
+from bnn_drift._filter.step.rates import check_rates_fit
+from bnn_drift._filter.summary import summary
 from bnn_drift._filter.trouble import warn_of_scale
-from bnn_drift._filter.validation import check_gaps, check_memory, check_state
+from bnn_drift._filter.validation import check_gaps, check_memory, check_one_state, check_state
 from bnn_drift._util import Sites, checks, count_rows, is_traced, reduce_with_code
 from bnn_drift.drift import Rule, rate_of
 from bnn_drift.inference import Inference, gauss_newton
@@ -41,6 +44,8 @@ class Filter:
     ``jax.jit``, ``jax.vmap`` and ``jax.lax.scan``. The filter is itself a pytree, and can be
     pickled for another process of the same release. To store one, use `save`.
 
+    ``print(flt)`` shows every choice that the filter made for you, and roughly what a step costs.
+
     Parameters
     ----------
     model
@@ -54,17 +59,18 @@ class Filter:
     prior_mean : {"init", "model"}
         A network starts from a random draw θ₀. Drift returns to that, or to the mean of the
         model's prior, where all hidden units are alike. For other models the two are the same.
-    prior_scale : float
+    prior_scale : float, optional
         Multiplies the standard deviation of every latent's prior, but not the spread of θ₀. It
-        is the paper's f.
+        is the paper's f. The default is 1, except for the weights of a network that was given no
+        ``weight_scale``. Those of a network with several logits get 3 under `gauss_newton`, those
+        of a pretrained one get four values side by side, and `fit` adjusts them by the evidence.
     max_surprise : float or None
         A target whose log density under the leading member is below −`max_surprise` (500 is
         about 30 standard deviations) is scored but not learned from, unless the last batch had
         one too, or more than a tenth of this one does. None learns from everything.
     calibrate : bool
         Let a network's filter correct itself by how its past scores turned out: the spread of its
-        outputs, the sharpness of its class probabilities, and the width of a prior that nobody
-        chose. Other models are never corrected.
+        outputs, and the sharpness of its class probabilities. Other models are never corrected.
 
     Examples
     --------
@@ -82,7 +88,7 @@ class Filter:
         inference: Inference | None = None,
         *,
         prior_mean: Literal["init", "model"] = "init",
-        prior_scale: ArrayLike = 1.0,
+        prior_scale: ArrayLike | None = None,
         max_surprise: float | None = 500.0,
         calibrate: bool = True,
     ) -> None:
@@ -93,21 +99,17 @@ class Filter:
             raise TypeError(f"inference must be a rule from bd.inference, got {inference!r}")
         inference.temperature.check(model.template)
         checks.one_of("prior_mean", prior_mean, ("init", "model"))
-        checks.scalar("prior_scale", prior_scale)
-        checks.positive("prior_scale", prior_scale)
+        if prior_scale is not None:
+            checks.scalar("prior_scale", prior_scale)
+            checks.positive("prior_scale", prior_scale)
         if max_surprise is not None:
             checks.positive("max_surprise", max_surprise)
-        rules = members.rules_for(model, drift, calibrate)
-        layout = members.layout_of(model, inference)
-        groups, sizes = members.group([r.with_defaults("filter").for_layout(layout) for r in rules])
-        self._spec = Spec(
-            model=model,
-            layers=layout.layers,
-            groups=groups,
-            sizes=sizes,
-            inference=inference,
-            prior_scale=jnp.asarray(prior_scale, float),
+        self._spec = make_plan(
+            model,
+            None if drift is None else members.as_rules(drift),
+            inference,
             prior_mean=prior_mean,
+            prior_scale=prior_scale,
             max_surprise=None if max_surprise is None else float(max_surprise),
             calibrate=bool(calibrate),
         )
@@ -116,6 +118,9 @@ class Filter:
     def __repr__(self) -> str:
         spec = self._spec
         return f"Filter({spec.model}, {spec.members} member(s), {type(spec.inference).__name__})"
+
+    def __str__(self) -> str:
+        return summary(self._spec)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return reduce_with_code(Filter.tree_unflatten, None, (self._spec,))
@@ -157,6 +162,39 @@ class Filter:
             latents = warm_start.latent_samples(spec.model, samples)
             belief = warm_start.from_draws(spec, key, scale, latents)
         return start.init(spec, key, scale, belief)
+
+    def adopt(self, state: State) -> State:
+        """Take over the state of any other filter of the same model.
+
+        Means and marginal variances are kept, with the correlations that this covariance has room
+        for. Each old member hands its weight to the most similar new one, which goes on from the
+        best belief that it was handed. Other new members start from the leader's, with little
+        weight. What a rule or an optimiser remembers is kept where the new one has a place for it.
+
+        Parameters
+        ----------
+        state : State
+
+        Returns
+        -------
+        State
+
+        Raises
+        ------
+        ValueError
+            If the state is of a different model.
+
+        Examples
+        --------
+        >>> model = bd.models.linear(2, noise=0.5)
+        >>> cheap = bd.Filter(model, bd.drift.fixed(0.99), bd.inference.gauss_newton("diagonal"))
+        >>> state, _ = cheap.run(cheap.init(jax.random.key(0)), np.eye(2), np.array([1.0, -1.0]))
+        >>> bd.Filter(model, inference=bd.inference.gauss_newton("full")).adopt(state)
+        State(after 2 step(s))
+        """
+        check_one_state(state)
+        adopt.check_same_model(self._spec, state)
+        return adopt.adopt(self._spec, state)
 
     def step(
         self,
@@ -306,7 +344,7 @@ class Filter:
         """
         check_state(self._spec, state)
         spec, records = self._spec, self._records(record, at)
-        plan = self._plan(batch_size, num_samples, records, max_records, delay)
+        settings = self._settings(batch_size, num_samples, records, max_records, delay)
         chunked = y is None and loop.is_chunked(x)
         hindsight.check_request(spec, smooth, num_paths, records, chunked)
         if chunked:
@@ -314,20 +352,20 @@ class Filter:
                 raise TypeError("With chunks, mark missing targets with NaN in place of mask=")
             if is_traced(spec, state, dt, records):
                 raise TypeError("Chunks cannot be read under jit or vmap; call run on each chunk")
-            return loop.run_blocks(spec, plan, state, x, dt, None, progress)
+            return loop.run_blocks(spec, settings, state, x, dt, None, progress)
         x = in_layout(spec.model, x)
         rows = count_rows(x)
         y, gaps = check_targets(spec.model, y, rows, mask), check_gaps(dt, rows)
         check_rates_fit(spec, rows // batch_size)
         if loop.suits_the_host(spec, state, x, y, gaps, records):
             chunk = x, spec.model.program.by_name(y, cast=False) or y, gaps
-            last, history = loop.run_blocks(spec, plan, state, [chunk], dt, rows, progress)
+            last, history = loop.run_blocks(spec, settings, state, [chunk], dt, rows, progress)
         else:
             x = check_inputs(spec.model, x)
-            last, history = loop.run_at_once(spec, plan, state, x, y, gaps)
+            last, history = loop.run_at_once(spec, settings, state, x, y, gaps)
         if smooth:
             history = hindsight.smooth(
-                spec, plan, (state, last), (x, y, gaps), history, num_paths, progress
+                spec, settings, (state, last), (x, y, gaps), history, num_paths, progress
             )
         return last, history
 
@@ -341,7 +379,7 @@ class Filter:
         or that with the moments of a NUTS chain where the posterior is far from Gaussian, as a
         hierarchical scale's is; the order then matters as little as a seed. A network, or a larger
         model, gets its mode and the curvature there. From a network's first state, the evidence
-        also sets the prior width of its weights.
+        also sets the prior width of its weights, unless you gave one.
 
         Parameters
         ----------
@@ -520,20 +558,25 @@ class Filter:
                 raise type(error)(f"at must be rows of inputs, like x: {error}") from None
         return Records(sites=names, inputs=at)
 
-    def _plan(
+    def _settings(
         self, batch_size: int, num_samples: int, records: Records, max_records: int, delay: int
-    ) -> loop.Plan:
+    ) -> loop.Settings:
         checks.count("batch_size", batch_size)
         checks.count("num_samples", num_samples, 0)
         checks.count("max_records", max_records)
         checks.count("delay", delay, 0)
-        return loop.Plan(
+        return loop.Settings(
             batch_size=batch_size,
             num_samples=num_samples,
             record=records,
             max_records=max_records,
             delay=delay,
         )
+
+
+def with_spec(spec: Spec) -> Filter:
+    """Undo `spec_of`."""
+    return Filter.tree_unflatten(None, (spec,))
 
 
 def spec_of(flt: Filter) -> Spec:

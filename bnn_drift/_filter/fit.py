@@ -12,28 +12,37 @@ from bnn_drift._filter.spec import Spec, compiled
 from bnn_drift._filter.state import State
 from bnn_drift._math import Gaussian
 from bnn_drift._util import PyTree, is_traced, take
-from bnn_drift.inference import Block, fitter_for, make_block
+from bnn_drift.inference import Block, Fitter, LeastSquares, Variational, make_block
+
+
+def _fitter(spec: Spec, belief: Gaussian, block: Block) -> Fitter:
+    model = spec.model
+    if spec.fit == "variational":
+        return Variational(model, belief, block)
+    return LeastSquares(
+        model, belief, block, spec.fit == "exact", model.randomized, spec.fits_width
+    )
 
 
 @compiled()
 def _start(spec: Spec, belief: Gaussian, x: PyTree, y: jax.Array) -> tuple[Block, PyTree]:
     block = make_block(spec.model, belief.mean, x, y)
-    return block, fitter_for(spec.model, belief, block).start()
+    return block, _fitter(spec, belief, block).start()
 
 
 @compiled()
 def _improve(spec: Spec, belief: Gaussian, block: Block, iterate: PyTree) -> PyTree:
-    return fitter_for(spec.model, belief, block).improve(iterate)
+    return _fitter(spec, belief, block).improve(iterate)
 
 
 @compiled()
 def _refine(spec: Spec, belief: Gaussian, block: Block, iterate: PyTree) -> PyTree:
-    return fitter_for(spec.model, belief, block).refine(iterate)
+    return _fitter(spec, belief, block).refine(iterate)
 
 
 @compiled()
 def _finish(spec: Spec, belief: Gaussian, block: Block, iterate: PyTree) -> Gaussian:
-    return fitter_for(spec.model, belief, block).finish(iterate)
+    return _fitter(spec, belief, block).finish(iterate)
 
 
 @compiled()
@@ -67,7 +76,7 @@ def _are_equal(first: Gaussian, second: Gaussian) -> bool:
 
 def _fit_traced(spec: Spec, belief: Gaussian, x: PyTree, y: jax.Array) -> Gaussian:
     block, iterate = _start(spec, belief, x, y)
-    fitter = fitter_for(spec.model, belief, block)
+    fitter = _fitter(spec, belief, block)
     _, iterate = jax.lax.while_loop(
         lambda now: (now[0] < fitter.most_rounds) & ~now[1].done,
         lambda now: (now[0] + 1, _improve(spec, belief, block, now[1])),
@@ -92,7 +101,7 @@ def _fit_watched(spec: Spec, belief: Gaussian, x: PyTree, y: jax.Array, progress
         )
     if not np.any(block.batches.observed):
         return belief
-    fitter = fitter_for(spec.model, belief, block)
+    fitter = _fitter(spec, belief, block)
     with tqdm(desc="fit", unit=" rounds", disable=not progress) as bar:
         for _ in range(fitter.most_rounds):
             iterate = jax.device_get(_improve(spec, belief, block, iterate))

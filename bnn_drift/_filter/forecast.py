@@ -5,16 +5,16 @@ import functools
 import jax
 import jax.numpy as jnp
 
-from bnn_drift._filter import mixture
 from bnn_drift._filter.draws import Draw, map_draws, targets_ahead
-from bnn_drift._filter.gamma import gamma_before
 from bnn_drift._filter.members import each
 from bnn_drift._filter.posterior import choose_members, floats_in
-from bnn_drift._filter.predict import drift
 from bnn_drift._filter.results import Moments
-from bnn_drift._filter.scores import calibrated
 from bnn_drift._filter.spec import Spec, compiled
 from bnn_drift._filter.state import State
+from bnn_drift._filter.step import mixture
+from bnn_drift._filter.step.gamma import gamma_before
+from bnn_drift._filter.step.predict import drift
+from bnn_drift._filter.step.scores import calibrated
 from bnn_drift._likelihoods import Outputs
 from bnn_drift._math import Gaussian
 from bnn_drift._util import PyTree, along_rows, map_in_blocks, take

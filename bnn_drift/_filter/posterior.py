@@ -77,7 +77,7 @@ def belief_of(state: State, member: Any) -> Gaussian:
 
 def prior_belief(spec: Spec, state: State) -> Gaussian:
     """The prior that the leading member's drift returns to, static sites included."""
-    prior = spec.prior(state._prior_mean, take(state._calibration, leader_of(state)))
+    prior = spec.prior(state._prior_mean, leader_of(state))
     variance = jax.tree.map(lambda v, m: jnp.broadcast_to(v, m.shape), prior.variance, prior.mean)
     return Diagonal(mean=prior.mean, variance=variance)
 

@@ -6,11 +6,11 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from bnn_drift._filter import mixture
 from bnn_drift._filter.draws import Draw
 from bnn_drift._filter.posterior import site_moments
-from bnn_drift._filter.scores import calibrated
 from bnn_drift._filter.spec import Spec
+from bnn_drift._filter.step import mixture
+from bnn_drift._filter.step.scores import calibrated
 from bnn_drift._likelihoods import Outputs
 from bnn_drift._math import Gaussian, unflatten
 from bnn_drift._util import PyTree, Sites, map_in_blocks, pytree, static, take

@@ -3,14 +3,14 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, Literal, TypeVar, cast
 
 import jax
 
-from bnn_drift._math import Prior
+from bnn_drift._math import Form, Prior
 from bnn_drift._util import Sites, precise_jit, pytree, static, take
 from bnn_drift.drift import Layers, Rule
-from bnn_drift.inference import Calibration, Inference
+from bnn_drift.inference import Inference
 from bnn_drift.models import Model
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -18,7 +18,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 @pytree
 class Spec:
-    """A filter's settings, as the compiled functions take them."""
+    """A filter's settings as its plan resolved them, which the compiled functions take."""
 
     model: Model = static()
     layers: Layers = static()
@@ -26,10 +26,24 @@ class Spec:
     """Neighbouring drift rules of one kind, stacked so that one `vmap` serves them."""
     sizes: tuple[int, ...] = static()
     inference: Inference
-    prior_scale: jax.Array
     prior_mean: str = static()
+    prior_scale: jax.Array
+    width: jax.Array | None
+    """For each member, what multiplies the prior scale of the elastic sites. None stands for 1."""
+    copies: int = static()
+    """The members that share each rule, and differ in their width."""
+    fits_width: bool = static()
     max_surprise: float | None = static()
     calibrate: bool = static()
+    corrections: tuple[str, ...] = static()
+    """The parts of each member's `Calibration`."""
+    trusts_start: bool = static()
+    """Whether θ₀ is taken to predict well, until the stream says otherwise."""
+    identifiable: bool = static()
+    """Whether a parameter means anything by itself. If not, only the function does."""
+    fit: Literal["variational", "exact", "conjugate_gradients"] = static()
+    smoothing: Form = static()
+    """Of the belief that reads a finished run again."""
 
     @property
     def members(self) -> int:
@@ -39,11 +53,11 @@ class Spec:
     def without_model(self) -> "Spec":
         return dataclasses.replace(self, model=cast(Model, None))
 
-    def prior(self, mean: Sites, calibration: Calibration | None = None) -> Prior:
-        """The kernel's stationary law, at one member's width."""
+    def prior(self, mean: Sites, member: Any) -> Prior:
+        """The kernel's stationary law, for one member."""
         scales = {name: self.prior_scale * own for name, own in self.model.prior_scale().items()}
-        if calibration is not None:
-            scales |= {name: calibration.width * scales[name] for name in self.model.elastic}
+        if self.width is not None:
+            scales |= {name: self.width[member] * scales[name] for name in self.model.elastic}
         return Prior(mean=mean, variance={name: own**2 for name, own in scales.items()})
 
     def rules(self) -> list[Rule]:

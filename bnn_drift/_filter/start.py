@@ -4,86 +4,63 @@ import math
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
 
-from bnn_drift._filter.calibrate import first_calibration
-from bnn_drift._filter.mixture import SHARE
+from bnn_drift._filter.members import each
+from bnn_drift._filter.signature import signature_of
 from bnn_drift._filter.spec import Spec, compiled
 from bnn_drift._filter.state import State
-from bnn_drift._math import (
-    SMALLEST_VARIANCE,
-    Diagonal,
-    Full,
-    Gaussian,
-    LastLayer,
-    LowRank,
-    Prior,
-    SquareRoot,
-    flatten,
-)
-from bnn_drift._util import Sites
-from bnn_drift.inference import Calibration, Carry
-
-
-def diagonal_as(spec: Spec, mean: Sites, variance: Sites) -> Gaussian:
-    """A belief with no correlations yet, in the filter's structure."""
-    kind, rank = spec.inference.structure(spec.model)
-    variance = {
-        name: jnp.full(mean[name].shape, jnp.maximum(own, SMALLEST_VARIANCE), float)
-        for name, own in variance.items()
-    }
-    diagonal = flatten(variance, mean)
-    if kind == "diagonal":
-        return Diagonal(mean=mean, variance=variance)
-    if kind == "last_layer":
-        inside = {name: variance.pop(name) for name in spec.model.last_layer}
-        return LastLayer(mean=mean, variance=variance, covariance=jnp.diag(flatten(inside, inside)))
-    if kind == "low_rank":
-        factor = jnp.zeros((min(rank, len(diagonal)), len(diagonal)))
-        return LowRank(mean=mean, base=diagonal, factor=factor)
-    if kind == "square_root":
-        return SquareRoot(mean=mean, factor=jnp.diag(jnp.sqrt(diagonal)))
-    return Full(mean=mean, covariance=jnp.diag(diagonal))
-
-
-def first_prior(spec: Spec, key: jax.Array) -> tuple[Sites, Prior]:
-    """θ₀, and the prior that drift returns to."""
-    start = spec.model.draw_start(jax.random.split(key)[0])
-    return start, spec.prior(start if spec.prior_mean == "init" else spec.model.prior_loc())
+from bnn_drift._filter.step.gamma import forget_before
+from bnn_drift._filter.step.mixture import SHARE
+from bnn_drift._math import Gaussian
+from bnn_drift._util import PyTree
+from bnn_drift.inference import Calibration
 
 
 @compiled()
-def init(spec: Spec, key: jax.Array, scale: jax.Array, belief: Gaussian | None) -> State:
+def init(spec: Spec, key: jax.Array, scale: ArrayLike, belief: Gaussian | None) -> State:
     """The first state, at the given belief or else at θ₀."""
-    model, stream_key = spec.model, jax.random.split(key)[1]
-    start, prior = first_prior(spec, key)
-    calibration = first_calibration(spec)
+    model, (start_key, stream_key) = spec.model, jax.random.split(key)
+    start = model.draw_start(start_key)
+    prior_mean = start if spec.prior_mean == "init" else model.prior_loc()
 
-    def member(own: Calibration | None) -> tuple[Gaussian, Carry]:
-        variance = {n: scale**2 * v for n, v in spec.prior(prior.mean, own).variance.items()}
-        first = belief or diagonal_as(spec, start, variance)
+    def member(index: jax.Array) -> PyTree:
+        variance = {n: scale**2 * v for n, v in spec.prior(prior_mean, index).variance.items()}
+        first = belief or spec.inference.form.independent(start, variance)
+        calibration = Calibration.first(spec.corrections, spec.trusts_start)
         # With an explicit dtype, so that the first step compiles the same code as later ones.
         return jax.tree.map(
             lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf)),
-            (first, spec.inference.init(first)),
+            (first, spec.inference.init(first), calibration if spec.corrections else None),
         )
 
-    beliefs, carries = jax.vmap(member, axis_size=spec.members)(calibration)
+    beliefs, carries, calibration = jax.vmap(member)(jnp.arange(spec.members))
     log_weights = jnp.full(spec.members, -math.log(spec.members), float)
-    if model.pretrained and calibration is not None:
+    if spec.trusts_start and spec.width is not None:
         # Until the stream says otherwise, the network is taken to be right as it is.
-        narrowest = calibration.width == calibration.width.min()
+        narrowest = spec.width == spec.width.min()
         log_weights = jax.nn.log_softmax(jnp.where(narrowest, 0, math.log(SHARE)))
-
+    drift_carries = tuple(jax.vmap(lambda r: r.init(model.template))(own) for own in spec.groups)
     return State(
         _belief=beliefs,
         _log_weights=log_weights,
+        _traits=_traits(spec, drift_carries),
         _inference_carry=carries,
-        _drift_carries=tuple(
-            jax.vmap(lambda rule: rule.init(model.template))(rules) for rules in spec.groups
-        ),
-        _prior_mean=prior.mean,
+        _drift_carries=drift_carries,
+        _prior_mean=prior_mean,
         _seed=jax.random.bits(stream_key, (2,), jnp.uint32),
         _step=jnp.zeros((), jnp.uint32),
         _no_recent_surprise=jnp.array(True),
         _calibration=calibration,
+        _model=signature_of(model),
     )
+
+
+def _traits(spec: Spec, carries: tuple[PyTree, ...]) -> jax.Array:
+    forget = forget_before(spec, carries, jnp.ones(()))
+    pace = each(lambda own: spec.layers.average(own, spec.model.template)[0], forget)
+    # Any two rules of one kind are nearer than two of different kinds.
+    kinds = [100.0 * (rules.learns + rules.jumps + 3 * rules.reviews) for rules in spec.groups]
+    width = jnp.ones_like(pace) if spec.width is None else spec.width
+    return jnp.stack([np.repeat(kinds, spec.sizes), jnp.log(pace + 1e-9), jnp.log(width)], axis=1)

@@ -2,8 +2,9 @@
 
 import jax
 
+from bnn_drift._filter.signature import Signature
 from bnn_drift._math import Gaussian
-from bnn_drift._util import PyTree, Sites, pytree
+from bnn_drift._util import PyTree, Sites, pytree, static
 from bnn_drift.inference import Calibration, Carry
 
 
@@ -12,8 +13,11 @@ class State:
     """A filter's belief, and all else that it needs to go on. Its fields are private."""
 
     _belief: Gaussian
-    """With a leading axis for the members, as have the next two."""
+    """With a leading axis for the members, as have the next four."""
     _log_weights: jax.Array
+    _traits: jax.Array
+    """The kind of its rule, and the logarithms of its pace and width, for `adopt` to match."""
+    _calibration: Calibration | None
     _inference_carry: Carry
     _drift_carries: tuple[PyTree, ...]
     _prior_mean: Sites
@@ -21,8 +25,7 @@ class State:
     _step: jax.Array
     _no_recent_surprise: jax.Array
     """Whether the last batch with targets held no wild one."""
-    _calibration: Calibration | None = None
-    """Each member's. A state without one, as from an older checkpoint, goes on without."""
+    _model: Signature = static()
 
     def __repr__(self) -> str:
         return f"State(after {self._step} step(s))"

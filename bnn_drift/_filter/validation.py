@@ -10,28 +10,21 @@ import psutil
 
 from bnn_drift._filter.spec import Spec
 from bnn_drift._filter.state import State
-from bnn_drift._math import Diagonal, Full, LastLayer, LowRank, SquareRoot
 from bnn_drift._util import PyTree, checks, is_traced
 from bnn_drift.models import as_array, readable
 
-_STRUCTURES = {
-    "diagonal": Diagonal,
-    "full": Full,
-    "square_root": SquareRoot,
-    "low_rank": LowRank,
-    "last_layer": LastLayer,
-}
 _LONGEST_GAP = float(np.finfo(np.float32).max)
+_REMEDY = "If the model is the same, move it over with flt.adopt(state)."
 _COPIES_IN_A_STEP = 5
 """Old, scored, predicted and updated covariances, and a change point's trials."""
 
 
 def check_memory(spec: Spec) -> None:
     size, template = spec.model.size, spec.model.template
-    kind = spec.inference.structure(spec.model)[0]
-    if kind == "last_layer":
-        size = sum(template[name].size for name in spec.model.last_layer)
-    elif kind != "full":
+    form = spec.inference.form
+    if form.block:
+        size = sum(template[name].size for name in form.block)
+    elif not form.is_full:
         return
     floats = _COPIES_IN_A_STEP * spec.members * size**2
     check_floats(
@@ -59,20 +52,25 @@ def check_floats(floats: int, what: str, remedy: str) -> None:
         )
 
 
-def check_state(spec: Spec, state: State, member: int | None = None) -> None:
-    """That this filter can read the state, and has the member."""
+def check_one_state(state: State) -> None:
     if not isinstance(state, State):
         raise TypeError(f"state must come from init, step or run, got {type(state).__name__}")
     if state._log_weights.ndim != 1:
         raise ValueError("state is a stack of states; use jax.vmap to run them together")
+
+
+def check_state(spec: Spec, state: State, member: int | None = None) -> None:
+    """That this filter can read the state, and has the member."""
+    check_one_state(state)
     if (
-        type(state._belief) is not _STRUCTURES[spec.inference.structure(spec.model)[0]]
+        not spec.inference.form.holds(state._belief)
         or len(state._drift_carries) != len(spec.groups)
         or {name: leaf.shape for name, leaf in state._belief.mean.items()}
         != {name: (spec.members, *site.shape) for name, site in spec.model.sites.items()}
     ):
         raise ValueError(
-            "state comes from a different filter: its sites, drift rules or covariance differ"
+            "state comes from a different filter: its sites, drift rules or covariance differ. "
+            + _REMEDY
         )
     if member is not None and not is_traced(member):
         checks.count("member", np.asarray(member)[()], -spec.members)
@@ -92,7 +90,7 @@ def check_carry(held: PyTree, init: Callable[[Any], PyTree], argument: Any, owne
     if layout(held) != layout(needed):
         raise ValueError(
             f"state comes from a different filter: it lacks the memory of this one's {owner}. "
-            "Carry its posterior over with flt.init(key, samples=other.sample(key, state))."
+            + _REMEDY
         )
 
 

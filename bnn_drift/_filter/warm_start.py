@@ -8,8 +8,7 @@ import jax.numpy as jnp
 import optax
 
 from bnn_drift._filter.spec import Spec, compiled
-from bnn_drift._filter.start import diagonal_as, first_prior
-from bnn_drift._math import Full, Gaussian, SquareRoot, flatten, linalg
+from bnn_drift._math import Gaussian, flatten, linalg
 from bnn_drift._util import (
     PyTree,
     Sites,
@@ -49,7 +48,7 @@ def latent_samples(model: Model, samples: Mapping[str, Any]) -> Sites:
 @compiled()
 def from_draws(spec: Spec, key: jax.Array, scale: jax.Array, latents: Sites) -> Gaussian:
     matched = _match_moments(spec, scale, latents)
-    if not spec.model.is_network:
+    if spec.identifiable:
         return matched
     by_function, mean_will_do = _match_function(spec, key, scale, latents, matched.mean)
     return optax.tree.where(mean_will_do, matched, by_function)
@@ -57,8 +56,9 @@ def from_draws(spec: Spec, key: jax.Array, scale: jax.Array, latents: Sites) -> 
 
 def _match_moments(spec: Spec, scale: jax.Array, latents: Sites) -> Gaussian:
     mean = jax.tree.map(lambda draws: draws.mean(0), latents)
-    apart = diagonal_as(spec, mean, jax.tree.map(lambda a: scale**2 * a.var(0, ddof=1), latents))
-    if not isinstance(apart, Full | SquareRoot):
+    variance = jax.tree.map(lambda draws: scale**2 * draws.var(0, ddof=1), latents)
+    apart = spec.inference.form.independent(mean, variance)
+    if not spec.inference.form.is_full:
         return apart
     deviations = scale * (jax.vmap(lambda draw: flatten(draw, mean))(latents) - flatten(mean, mean))
     count, size = deviations.shape
@@ -87,7 +87,7 @@ def _match_function(
 
     typical = take(latents, jnp.argmin(jax.vmap(distance)(outputs)))
     rows = jnp.nan_to_num(model.jacobian(typical, x).matrix / (scale * spread.reshape(-1, 1)))
-    prior = diagonal_as(spec, typical, first_prior(spec, key)[1].variance)
+    prior = spec.inference.form.independent(typical, spec.prior(typical, 0).variance)
 
     # Each probe acts as an observation. Their weight is set so that the variances come out right.
     def adjust(_: Any, weight: jax.Array) -> jax.Array:

@@ -2,6 +2,7 @@
 
 from bnn_drift._math import kalman, kernel, lapack, linalg
 from bnn_drift._math.diagonal import Diagonal
+from bnn_drift._math.forms import Form
 from bnn_drift._math.full import Full
 from bnn_drift._math.gaussian import Gaussian, Prior, Sampler, flatten, unflatten
 from bnn_drift._math.kalman import SMALLEST_VARIANCE
@@ -20,6 +21,7 @@ __all__ = [
     "Backward",
     "Diagonal",
     "Elementwise",
+    "Form",
     "Full",
     "Gaussian",
     "Joint",

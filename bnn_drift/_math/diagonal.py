@@ -1,5 +1,7 @@
 """The mean-field Gaussian."""
 
+from collections.abc import Collection
+
 import jax
 import jax.numpy as jnp
 
@@ -36,6 +38,13 @@ class Diagonal(Gaussian):
 
     def root(self) -> jax.Array:
         return jnp.diag(jnp.sqrt(flatten(self.variance, self.mean)))
+
+    def among(self, names: Collection[str]) -> jax.Array:
+        own = {name: self.variance[name] for name in names}
+        return jnp.diag(flatten(own, own))
+
+    def sharpest_directions(self, most: int) -> jax.Array:
+        return jnp.zeros((0, flatten(self.mean, self.mean).size))
 
     def absorb(self, rows: jax.Array) -> "Diagonal":
         return self.add_precision(unflatten(jnp.sum(rows * rows, axis=0), self.mean))

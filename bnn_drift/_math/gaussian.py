@@ -1,10 +1,12 @@
 """What all covariance structures have in common."""
 
 import dataclasses
+from collections.abc import Collection
 from typing import Protocol
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from bnn_drift._math import kernel, lapack, linalg
 from bnn_drift._util import Sites, pytree
@@ -22,6 +24,12 @@ def unflatten(vector: jax.Array, like: Sites) -> Sites:
     names = sorted(like)
     parts = jax.lax.split(vector, [like[name].size for name in names])
     return {name: part.reshape(like[name].shape) for name, part in zip(names, parts, strict=True)}
+
+
+def positions(names: Collection[str], like: Sites) -> np.ndarray:
+    """Where `flatten` puts the entries of the named sites."""
+    order = sorted(like)
+    return np.flatnonzero(np.repeat([n in names for n in order], [like[n].size for n in order]))
 
 
 @pytree
@@ -99,6 +107,22 @@ class Gaussian:
     def root(self) -> jax.Array:
         """A lower triangular (P, P) factor of Σ."""
         return linalg.cholesky(self.matrix())
+
+    def among(self, names: Collection[str]) -> jax.Array:
+        """The part of Σ that belongs to the named sites."""
+        own = positions(names, self.mean)
+        return self.matrix()[own][:, own]
+
+    def sharpest_directions(self, most: int) -> jax.Array:
+        """V, of shape (≤ most, P), such that (I + VᵀV)⁻¹ has about the correlations of Σ."""
+        root = self.root()
+        unit_root = root / jnp.linalg.norm(root, axis=1, keepdims=True)
+        spreads, directions = lapack.eigh(unit_root @ unit_root.T)
+        count = min(most, len(root) - 1)
+        spreads = jnp.maximum(spreads, linalg.rounding(len(root)))
+        # The other directions are left alike, with their mean variance.
+        gain = jnp.maximum(jnp.mean(spreads[count:]) / spreads[:count] - 1, 0)
+        return (directions[:, :count] * jnp.sqrt(gain)).T
 
     def _drifted_mean(self, prior: Prior, forget: Sites) -> Sites:
         return jax.tree.map(kernel.push_mean, self.mean, prior.mean, forget)

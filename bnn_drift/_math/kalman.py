@@ -104,12 +104,15 @@ class ParameterSpace:
     design: jax.Array
     """J L, shape (n, P)."""
 
-    def solve(self, whiten: jax.Array, target: jax.Array) -> tuple[jax.Array, ...]:
+    def solve(
+        self, whiten: jax.Array, target: jax.Array, centre: jax.Array | float = 0.0
+    ) -> tuple[jax.Array, ...]:
+        """As in `OutputSpace`. The prediction's mean may be at some other c, the `centre`."""
         rows = whiten_rows(whiten, self.design)
         factor = gram_factor(rows)
-        c = _solve(factor, target.ravel() @ rows)
+        c = _solve(factor, target.ravel() @ rows + centre)
         # Once more on what is left, since the normal equations square the condition number.
-        c += _solve(factor, (target.ravel() - rows @ c) @ rows - c)
+        c += _solve(factor, (target.ravel() - rows @ c) @ rows + centre - c)
         spread = _by_row(solve_lower(factor, self.design.T).T, len(whiten))
         return c, spread, log_determinant(factor)
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 
 from bnn_drift._math.diagonal import Diagonal
 from bnn_drift._math.full import Full
-from bnn_drift._math.gaussian import Gaussian, Prior, Sampler
+from bnn_drift._math.gaussian import Gaussian, Prior, Sampler, flatten, positions
 from bnn_drift._util import Sites, pytree
 
 
@@ -90,6 +90,12 @@ class LastLayer(InParts):
 
     def rescaled(self, factor: jax.Array) -> "LastLayer":
         return self.of(*(part.rescaled(own) for part, own in self._split(factor)))
+
+    def sharpest_directions(self, most: int) -> jax.Array:
+        block = self.parts()[1]
+        rows = block.sharpest_directions(most)
+        everywhere = jnp.zeros((len(rows), flatten(self.mean, self.mean).size))
+        return everywhere.at[:, positions(block.mean, self.mean)].set(rows)
 
     def absorb(self, rows: jax.Array) -> "LastLayer":
         return self.of(*(part.absorb(own) for part, own in self._split(rows)))

@@ -1,10 +1,12 @@
 """A diagonal plus low-rank precision (Chang et al., 2023, arXiv 2305.19535)."""
 
+from collections.abc import Collection
+
 import jax
 import jax.numpy as jnp
 
 from bnn_drift._math import kernel, lapack, linalg
-from bnn_drift._math.gaussian import Gaussian, Prior, flatten, unflatten
+from bnn_drift._math.gaussian import Gaussian, Prior, flatten, positions, unflatten
 from bnn_drift._util import Sites, pytree
 
 
@@ -61,6 +63,14 @@ class LowRank(Gaussian):
         return LowRank(
             mean=self.mean, base=factor**2 * self.base, factor=self.factor * jnp.sign(factor)
         )
+
+    def among(self, names: Collection[str]) -> jax.Array:
+        own = positions(names, self.mean)
+        scale, directions = jnp.sqrt(self.base[own]), self._woodbury()[:, own]
+        return scale[:, None] * (jnp.eye(len(own)) - directions.T @ directions) * scale
+
+    def sharpest_directions(self, most: int) -> jax.Array:
+        return self.sampler().directions[-most:]
 
     def absorb(self, rows: jax.Array) -> "LowRank":
         if rows.shape[0] > rows.shape[1]:

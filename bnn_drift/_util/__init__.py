@@ -10,6 +10,7 @@ from bnn_drift._util.compiling import (
 )
 from bnn_drift._util.files import replacing
 from bnn_drift._util.keys import key_for, normal_like
+from bnn_drift._util.meshes import call_on_any_mesh
 from bnn_drift._util.pytrees import (
     PyTree,
     Sites,
@@ -32,6 +33,7 @@ __all__ = [
     "all_finite",
     "along_rows",
     "by_value",
+    "call_on_any_mesh",
     "checks",
     "count_rows",
     "is_direct_call",

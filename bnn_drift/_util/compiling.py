@@ -7,6 +7,7 @@ from typing import Any
 import jax
 from jax.extend.core import get_opaque_trace_state
 
+from bnn_drift._util.meshes import call_on_any_mesh
 from bnn_drift._util.pytrees import PyTree, count_rows
 
 _FLOATS_AT_ONCE = 2**23
@@ -21,7 +22,7 @@ def precise_jit(function: Callable[..., Any], **options: Any) -> Callable[..., A
     @functools.wraps(function)
     def precise(*args: Any, **kwargs: Any) -> Any:
         with jax.default_matmul_precision("highest"):
-            return function(*args, **kwargs)
+            return call_on_any_mesh(function, *args, **kwargs)
 
     return jax.jit(precise, **options)
 

@@ -4,7 +4,6 @@
 from bnn_drift.drift._adaptive import Adaptive as Adaptive
 from bnn_drift.drift._adaptive import adaptive
 from bnn_drift.drift._auto import auto
-from bnn_drift.drift._auto import few_rules as few_rules
 from bnn_drift.drift._changepoint import Changepoint as Changepoint
 from bnn_drift.drift._changepoint import changepoint
 from bnn_drift.drift._custom import Context, custom

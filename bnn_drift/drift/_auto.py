@@ -41,9 +41,3 @@ def auto(time_scale: ArrayLike = 1.0) -> tuple[Rule, ...]:
         *(fixed(delta=rate * per_unit) for rate in _RATES),
         *(Changepoint(rate=-math.log1p(-hazard) * per_unit) for hazard in _HAZARDS),
     )
-
-
-def few_rules() -> tuple[Rule, ...]:
-    """For members that also differ in their prior's width, which scales drift as a rate does."""
-    rules = auto()
-    return *(rules[_RATES.index(rate)] for rate in (1e-3, 1e-2)), rules[-1]

@@ -4,7 +4,9 @@
 from bnn_drift.inference._batch import Batch as Batch
 from bnn_drift.inference._batch import make_batch as make_batch
 from bnn_drift.inference._block import Block as Block
-from bnn_drift.inference._block import fitter_for as fitter_for
+from bnn_drift.inference._block import Fitter as Fitter
+from bnn_drift.inference._block import LeastSquares as LeastSquares
+from bnn_drift.inference._block import Variational as Variational
 from bnn_drift.inference._block import make_block as make_block
 from bnn_drift.inference._block import nuts_draws as nuts_draws
 from bnn_drift.inference._calibration import Calibration as Calibration
@@ -17,7 +19,6 @@ from bnn_drift.inference._rule import Carry as Carry
 from bnn_drift.inference._rule import Inference as Inference
 from bnn_drift.inference._rule import Prediction as Prediction
 from bnn_drift.inference._rule import Update as Update
-from bnn_drift.inference._rule import corrections_for as corrections_for
 from bnn_drift.inference._temperature import BySite as BySite
 from bnn_drift.inference._temperature import Uniform as Uniform
 from bnn_drift.inference._temperature import VarianceScaled as VarianceScaled

@@ -47,18 +47,16 @@ class Calibration:
     covariance: jax.Array
     start: jax.Array
     """The values that a reset returns to."""
-    width: jax.Array
-    """What multiplies the prior's scale. It is fixed: members compete with different ones."""
 
     @classmethod
-    def first(cls, names: tuple[str, ...], width: jax.Array, trained: bool) -> "Calibration":
+    def first(cls, names: tuple[str, ...], trained: bool) -> "Calibration":
         """A `trained` network has earned its confidence, until the stream says otherwise."""
         starts = {name: own.neutral for name, own in _CORRECTIONS.items()}
         if trained:
             starts["spread"] = _CORRECTIONS["spread"].low
         mean = jnp.array([starts[name] for name in names], float)
         covariance = jnp.diag(jnp.array([_CORRECTIONS[name].scale ** 2 for name in names], float))
-        return cls(names=names, mean=mean, covariance=covariance, start=mean, width=width)
+        return cls(names=names, mean=mean, covariance=covariance, start=mean)
 
     def _all(self, field: str) -> np.ndarray:
         return np.array(

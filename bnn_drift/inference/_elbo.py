@@ -80,6 +80,8 @@ class Elbo(Inference):
     optimizer: optax.GradientTransformation | None = static()
     scale_optimizer: optax.GradientTransformation | None = static()
     report_objective: bool = static(default=False)
+    shares_draws: bool = static(default=True)
+    """Whether a score's rows share each draw of θ. If not, each draws its layers' sums."""
 
     def init(self, belief: Gaussian) -> Carry:
         carry = super().init(belief)
@@ -91,9 +93,8 @@ class Elbo(Inference):
 
     def outputs(self, model: Model, prediction: Prediction, x: PyTree, key: jax.Array) -> Outputs:
         belief, count = prediction.belief, self.num_predictive_samples
-        # Only a network has so many more weights than sums that drawing the sums pays here.
         draws, unlearned = model.draw_outputs(
-            belief.mean, belief.marginal_variance(), x, key, count, shared=not model.is_network
+            belief.mean, belief.marginal_variance(), x, key, count, self.shares_draws
         )
         centre = draws.mean(0)
         return Outputs(centre=centre, offsets=(draws - centre).swapaxes(0, 1), unlearned=unlearned)
@@ -102,7 +103,9 @@ class Elbo(Inference):
         self, model: Model, prediction: Prediction, batch: Batch, rows: jax.Array
     ) -> jax.Array:
         # An average of the likelihood over draws would be far too noisy for a whole batch.
-        return laplace_evidence(model, prediction.belief, batch, rows)
+        belief, together = prediction.belief, batch.rows > 1 and self.is_exact(batch.rows)
+        jacobian = model.jacobian(belief.mean, batch.x) if together else None
+        return laplace_evidence(model, belief, batch, rows, jacobian, self.rough)
 
     def minimize(
         self,

@@ -1,16 +1,17 @@
 """What an inference rule is."""
 
 import dataclasses
+import math
 from typing import ClassVar
 
 import jax
 
 from bnn_drift._likelihoods import Outputs
-from bnn_drift._math import Gaussian, Observation
-from bnn_drift._util import PyTree, Sites, pytree
+from bnn_drift._math import Form, Gaussian, Observation
+from bnn_drift._util import PyTree, Sites, padded_size, pytree, static
 from bnn_drift.inference._batch import Batch
 from bnn_drift.inference._calibration import Calibration
-from bnn_drift.inference._temperature import Temperature, VarianceScaled
+from bnn_drift.inference._temperature import Temperature
 from bnn_drift.models import Jacobian, Linearization, Model
 
 
@@ -54,18 +55,20 @@ class Inference:
     """Whether the belief describes the model's tangent at its mean, not the model itself."""
 
     temperature: Temperature
+    # The filter's plan sets these for its model.
+    form: Form = static(default=Form())
+    exact_rows: float = static(default=math.inf)
+    """The largest batch whose Jacobian is written out."""
+    rough: bool = static(default=False)
+    """Whether the tangent is itself so rough that its mode need not be found exactly."""
 
-    def structure(self, model: Model) -> tuple[str, int]:
-        """The kind of covariance, and its rank."""
-        return "diagonal", 0
+    def is_exact(self, rows: int) -> bool:
+        # By the padded size, so that `step` and `run` take the same path.
+        return padded_size(rows) <= self.exact_rows
 
     def floats_in_a_row(self, model: Model) -> int:
         """About how many numbers the outputs of one row take to compute."""
         return model.size * model.likelihood.size
-
-    def with_correlations(self, model: Model) -> "Inference":
-        """This rule with a full covariance, if it can keep one for this model at little cost."""
-        return self
 
     def init(self, belief: Gaussian) -> Carry:
         return Carry(optimizer=None, temperature=self.temperature.remember(belief, None))
@@ -105,12 +108,3 @@ class Inference:
         return dataclasses.replace(
             found, carry=dataclasses.replace(found.carry, temperature=memory)
         )
-
-
-def corrections_for(model: Model, rule: Inference) -> tuple[str, ...]:
-    """The parts of a `Calibration` that apply: none, unless a network's covariance is cut down."""
-    if not (model.is_network and rule.linearizes) or rule.structure(model)[0] == "full":
-        return ()
-    if isinstance(rule.temperature, VarianceScaled):  # the paper's method, left as it is
-        return ()
-    return ("spread", "power") if model.likelihood.logits.any() else ("spread",)

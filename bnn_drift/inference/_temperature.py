@@ -15,6 +15,9 @@ from bnn_drift._util import PyTree, Sites, checks, pytree
 class Temperature:
     """A way to give λ for each site. A traced negative λ becomes NaN, which flags the step."""
 
+    def describe(self) -> str:
+        raise NotImplementedError
+
     def check(self, template: Sites) -> None:
         """Refuse settings that do not fit the model's sites."""
 
@@ -30,6 +33,9 @@ class Temperature:
 class Uniform(Temperature):
     lam: jax.Array
 
+    def describe(self) -> str:
+        return f"{self.lam:.3g}"
+
     def resolve(self, template: Sites, memory: PyTree) -> Sites:
         return dict.fromkeys(template, _flag_negative(self.lam))
 
@@ -38,6 +44,9 @@ class Uniform(Temperature):
 class BySite(Temperature):
     lam: Sites
     """Sites that this leaves out get 1."""
+
+    def describe(self) -> str:
+        return f"given for {', '.join(self.lam)}"
 
     def check(self, template: Sites) -> None:
         for name, value in self.lam.items():
@@ -58,6 +67,9 @@ class VarianceScaled(Temperature):
     """λᵢ = λ̂σᵢ², with σ from before the drift, which turns eq. 11 into eq. 12."""
 
     lam: jax.Array
+
+    def describe(self) -> str:
+        return f"variance_scaled({self.lam:.3g})"
 
     def remember(self, belief: Gaussian, memory: PyTree) -> PyTree:
         return belief.marginal_variance()

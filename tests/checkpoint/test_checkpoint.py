@@ -273,27 +273,21 @@ def test_the_format_covers_every_field():
         return {field.name for field in dataclasses.fields(kind)} - {"_kind"}
 
     apart = {"temperature", "choose", "carry", "report_objective", *settings.OPTIMIZERS}
-    apart |= {"groups", "full", "keeps_habit"}  # a Filter derives these from its model and rules
+    # A Filter derives these from its model and rules.
+    apart |= {"groups", "full", "keeps_habit", "form", "exact_rows", "rough", "usual_steps"}
+    apart |= {"observes", "shares_draws"}
     for kind, traced, static in settings.RULES.values():
         assert fields(kind) - apart == {*traced, *static}
-    carried = {"_belief", "_inference_carry", "_drift_carries", "_calibration"}
+    carried = {"_belief", "_inference_carry", "_drift_carries", "_calibration", "_model"}
     assert fields(Calibration) == {"names", *states.CALIBRATION}  # the names follow from the filter
     assert fields(bd.State) == {*states.FIELDS.values(), *carried}
     assert [fields(kind) for kind in (Diagonal, Full, SquareRoot, LowRank, LastLayer)] == [
         set(names) for names in states.BELIEFS.values()
     ]
     spec = bd.Filter(linear())._spec
-    assert fields(spec) - {"model", "layers", "groups", "sizes"} <= set(settings.describe(spec))
-
-
-def test_a_change_to_auto_does_not_orphan_a_file(path, monkeypatch):
-    old = bd.Filter(linear())
-    state = arbitrary_state(old)
-    bd.save(path, old, state)
-    monkeypatch.setattr("bnn_drift._filter.members.auto", lambda: [bd.drift.changepoint()])
-    with pytest.raises(ValueError, match=r"different filter.*load_filter"):
-        bd.load(path, bd.Filter(linear()))
-    assert_same_bits(bd.load(path, bd.load_filter(path, linear())), state)
+    derived = {"model", "layers", "corrections", "trusts_start", "identifiable", "fit", "smoothing"}
+    as_drift_and_widths = {"groups", "sizes", "width", "copies"}
+    assert fields(spec) - derived - as_drift_and_widths <= set(settings.describe(spec))
 
 
 def test_code_must_be_given_again():
@@ -344,7 +338,7 @@ def test_the_same_model_in_other_words_and_other_rounding_is_accepted(path, save
         numpyro.sample("target", dist.Normal((inputs * w).sum(1) + b, 0.500001), obs=y)
 
     flt = bd.Filter(adapted(rewritten), bd.drift.fixed(0.99))
-    assert_same_bits(bd.load(path, flt), saved[1])
+    assert_same_bits(jax.tree.leaves(bd.load(path, flt)), jax.tree.leaves(saved[1]))
 
 
 @pytest.mark.parametrize(
@@ -405,7 +399,7 @@ def test_a_flipped_bit_is_refused_or_changes_nothing(path, saved):
 @pytest.mark.parametrize(
     ("edit", "message"),
     [
-        (lambda header: header.update(version=3, state=None), "newer format, version 3"),
+        (lambda header: header.update(version=4, state=None), "newer format, version 4"),
         (lambda header: header.update(format="other"), "not a bnn_drift checkpoint"),
         (lambda header: header["state"].pop("seed"), "corrupt: 'seed' is missing"),
         (lambda header: header["filter"].update(precision="float64"), "saved in float64"),
@@ -483,7 +477,8 @@ def survey(limit=18, region=40, rich=52_000.0, tilt=1):
 
 def test_a_changed_threshold_or_category_is_refused_and_a_respelled_one_is_not(path):
     bd.save(path, survey(), state := arbitrary_state(survey()))
-    assert_same_bits(bd.load(path, survey(limit=9, tilt=2)), state)
+    respelled = bd.load(path, survey(limit=9, tilt=2))
+    assert_same_bits(jax.tree.leaves(respelled), jax.tree.leaves(state))
     for change in ({"limit": 25}, {"limit": 18.5}, {"region": 41}, {"rich": 52_500.0}):
         with pytest.raises(ValueError, match=r"different model.*threshold or category"):
             bd.load(path, survey(**change))

@@ -33,7 +33,10 @@ def test_a_version_1_network_loads_into_todays_default_filter_and_is_saved_again
     with np.load(FOLDER / "default-network.npz") as then:
         for answer in ("mean", "variance", "score"):
             np.testing.assert_allclose(found[answer], then[answer], 1e-3, 1e-4, err_msg=answer)
-        # Today's default solves each update another way, so from here it learns nearly the same.
+        # That release did not calibrate. Today's default does, and gains by it.
+        assert found["later_scores"].mean() > then["later_scores"].mean()
+        plain = bd.Filter(flt._spec.model, calibrate=False)
+        found = stored.answers(plain, bd.load(FOLDER / "default-network.ckpt", plain), *data)
         np.testing.assert_allclose(found["later_scores"], then["later_scores"], atol=0.05)
 
 
@@ -72,3 +75,16 @@ def test_a_version_2_network_keeps_its_calibration():
     found = flt.moments(bd.load(path, flt), np.float32(then["x"])).mean
     np.testing.assert_allclose(found, then["shares"], atol=1e-3)
     assert np.abs(found - np.array(then["uncalibrated"])).max() > 0.02
+
+
+@pytest.mark.parametrize("name", stored.VERSION_2)
+def test_a_version_2_checkpoint_of_each_covariance_goes_on_as_it_did(name):
+    make, x, y = stored.VERSION_2[name]
+    path, todays = FOLDER.with_name("version-2") / f"{name}.ckpt", make()
+    flt, then = bd.load_filter(path, todays), bd.load_extra(path)
+    for answer, values in stored.answers(flt, bd.load(path, flt), x, y, True).items():
+        np.testing.assert_allclose(values, then[answer], 2e-3, 2e-4, err_msg=answer)
+
+    # The program that saved it, under today's defaults.
+    scores = todays.score(bd.load(path, todays), x[stored.LEARNED :], y[stored.LEARNED :])
+    assert abs(np.mean(scores - then["score"])) < 0.05

@@ -95,7 +95,7 @@ def test_a_correction_at_its_limit_hands_its_share_to_the_other():
     def learn(now, rows):
         return now.learn(rows[0] * (rows[1] - rows[0] @ now.mean)[:, None], 20), None
 
-    first = Calibration.first(("spread", "power"), np.float32(1), trained=True)
+    first = Calibration.first(("spread", "power"), trained=True)
     spread, power = jax.lax.scan(learn, first, (design.reshape(-1, 20, 2), y.reshape(-1, 20)))[
         0
     ].mean

@@ -9,7 +9,9 @@ import pandas as pd
 import pytest
 
 import bnn_drift as bd
-from bnn_drift._filter import fused, spec_of, step
+from bnn_drift._filter import spec_of
+from bnn_drift._filter.loop import fused
+from bnn_drift._filter.step import step
 from bnn_drift.inference import make_batch
 from tests.reference import KEY, assert_trees_close, kalman_filter, stream
 

@@ -79,6 +79,53 @@ def test_two_processes_with_two_devices_each_equal_one_device(what, pytestconfig
             process.kill()
 
 
+EXPLICIT = """
+import jax
+import numpy as np
+
+jax.config.update("jax_num_cpu_devices", 4)
+
+from tests.reference import KEY, assert_trees_close, kalman_filter, stream
+
+mesh = jax.make_mesh((4,), ("data",))
+x, y = map(np.float32, stream(16))
+flt, gammas = kalman_filter(0.9), np.linspace(0.5, 1, 8, dtype="f")
+start = flt.init(KEY)
+
+@jax.jit
+@jax.vmap
+def sweep(gamma):
+    return kalman_filter(gamma).run(start, x, y)[1].log_predictive
+
+def step(x, y):
+    return flt.step(start, x, y)[0]
+
+def smooth(x, y):
+    return flt.run(start, x, y, batch_size=4, record="w", smooth=True, num_paths=2)[1].path.mean
+
+@jax.jit
+def slope(x, y):
+    return jax.grad(lambda gamma: kalman_filter(gamma).score(step(x, y), x, y).sum())(0.9)
+
+def check(function, *arrays):
+    found = function(*jax.device_put(arrays, jax.NamedSharding(mesh, jax.P("data"))))
+    assert_trees_close(jax.device_get(found), function(*arrays), 1e-3)
+    return found
+
+assert check(sweep, gammas).sharding.spec[0] == "data"
+check(step, x, y)
+check(slope, x, y)
+with jax.set_mesh(mesh):
+    check(smooth, x, y)
+"""
+
+
+def test_a_mesh_from_make_mesh_equals_one_device(pytestconfig):
+    command, settings = [sys.executable, "-c", EXPLICIT], os.environ | {"JAX_PLATFORMS": "cpu"}
+    done = subprocess.run(command, cwd=pytestconfig.rootpath, env=settings, capture_output=True)
+    assert done.returncode == 0, done.stderr.decode()
+
+
 def products_for_accelerators(make_model, inference, setting):
     """A run's matrix products, lowered for CUDA and TPU, with JAX's precision set so."""
     x, y = stream(4)

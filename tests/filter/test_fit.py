@@ -9,7 +9,7 @@ import pytest
 from scipy import special, stats
 
 import bnn_drift as bd
-from bnn_drift.inference._block import least_squares
+from bnn_drift._filter import plan
 from tests.reference import KEY, NOISE, Kalman, assert_trees_close, linear_model, stream
 
 X, Y = stream(40)
@@ -94,7 +94,7 @@ def wave(rows, seed):
 
 @pytest.mark.parametrize(("covariance", "written_out"), [("full", 1500), ("diagonal", 0)])
 def test_a_network_finds_the_curve_and_its_noise(covariance, written_out, monkeypatch):
-    monkeypatch.setattr(least_squares, "_MOST_WRITTEN_OUT", written_out)
+    monkeypatch.setattr(plan, "_MOST_WRITTEN_OUT", written_out)
     flt, (x, y) = still(bd.models.mlp(1, hidden=(9,)), covariance), wave(200, 0)
     state = flt.fit(flt.init(KEY), x, y)
     found = flt.moments(state, x)

@@ -14,7 +14,7 @@ from benchmarks.hindsight import peers
 from benchmarks.hindsight.paths import INFERENCES, MODEL, NOISE, coverage, distance, simulate
 from bnn_drift._filter.hindsight.blocks import in_reverse
 from bnn_drift._filter.hindsight.schedule import smooth_weights
-from bnn_drift._filter.mixture import SHARE
+from bnn_drift._filter.step.mixture import SHARE
 from tests.reference import KEY, assert_trees_close
 
 RATES = np.array([5e-2, 1e-3, 0, 0])

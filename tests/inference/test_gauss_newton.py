@@ -1,5 +1,4 @@
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -8,9 +7,6 @@ from scipy import optimize, special, stats
 
 import bnn_drift as bd
 from bnn_drift._math import Diagonal
-from bnn_drift.inference import _direct, _matrix_free
-from bnn_drift.inference._batch import make_batch
-from bnn_drift.inference._evidence import is_affordable
 from tests.reference import KEY, NOISE, assert_trees_close, linear_model, stream
 
 
@@ -91,23 +87,18 @@ def small_network(likelihood):
     return model, Diagonal(mean=mean, variance=variance)
 
 
-def test_conjugate_gradients_reach_the_exact_solve():
-    model = bd.models.mlp(3, hidden=(4,), noise=1.0)
-    x, y = stream(3)
+@pytest.mark.parametrize("num_steps", [1, 4])
+def test_conjugate_gradients_reach_the_exact_solve(num_steps):
+    model, (x, y) = bd.models.mlp(3, hidden=(4,), noise=1.0), stream(3)
 
-    @jax.jit
-    def both(x, y):
-        mean = model.draw_start(KEY)
-        belief = Diagonal(mean=mean, variance=jax.tree.map(lambda a: jnp.full_like(a, 0.02), mean))
-        batch, temperature = make_batch(model, x, y), dict.fromkeys(mean, 0.5)
-        return (
-            _matrix_free.update(
-                model, belief, batch, temperature, 6, KEY, model.linearize(mean, x).on(model, x)
-            )[0],
-            _direct.update(model, belief, batch, temperature, 1, model.jacobian(mean, x), False)[0],
-        )
+    def updated(**options):
+        rule = bd.inference.gauss_newton("diagonal", temperature=0.5, **options)
+        flt = bd.Filter(model, bd.drift.fixed(1.0), rule, calibrate=False)
+        found = flt.posterior(flt.update(flt.init(KEY), x, 5 * y)[0])
+        return found.mean, found.scale
 
-    assert_trees_close(*both(x, y), 1e-3)
+    exact = updated(solver="exact", num_steps=num_steps)
+    assert_trees_close(updated(solver="conjugate_gradients", num_steps=num_steps), exact, 2e-3)
 
 
 def test_a_large_regression_network_learns_its_noise_matrix_free():
@@ -115,7 +106,7 @@ def test_a_large_regression_network_learns_its_noise_matrix_free():
     model = bd.models.mlp(3, hidden=(100, 100))
     flt = bd.Filter(model, bd.drift.fixed(delta=1e-6))
     state = flt.init(KEY)
-    assert not is_affordable(model, state._belief, 8)
+    assert "conjugate-gradient" in str(flt)
     _, history = flt.run(state, x, y, batch_size=8)
     best = stats.norm.entropy(scale=NOISE)
     assert -np.asarray(history.log_predictive)[-800:].mean() < best + 0.2

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from bnn_drift._filter.hindsight.schedule import schedule_of
-from bnn_drift._filter.loop import Plan, as_steps, row_gaps
+from bnn_drift._filter.loop import Settings, as_steps, row_gaps
 from bnn_drift._filter.results import History
 from bnn_drift._util import PyTree, along_rows, take
 from bnn_drift.models import Model, check_inputs
@@ -17,16 +17,22 @@ class Blocks:
     """The steps of a finished run, without what it left out, in blocks of one size."""
 
     def __init__(
-        self, model: Model, plan: Plan, rows: PyTree, history: History, capacity: int, xp: Any
+        self,
+        model: Model,
+        settings: Settings,
+        rows: PyTree,
+        history: History,
+        capacity: int,
+        xp: Any,
     ) -> None:
-        self._model, self._batch_size, self._xp = model, plan.batch_size, xp
+        self._model, self._batch_size, self._xp = model, settings.batch_size, xp
         (x, y, dt), self.capacity, self.steps = rows, capacity, len(history.skipped)
         flags = history.log_evidence, history.outlier, history.dropped
         evidence, outlier, dropped = map(xp.asarray, flags)
         self.schedule = jax.tree.map(xp.asarray, schedule_of(history.weights, history.rates))
         # A step that every member skipped took no time either.
-        skipped = xp.repeat(xp.isnan(evidence), plan.batch_size)[: len(y)]
-        gaps = xp.where(skipped, 0, row_gaps(xp.asarray(dt), 0, len(y), plan.batch_size, xp))
+        skipped = xp.repeat(xp.isnan(evidence), settings.batch_size)[: len(y)]
+        gaps = xp.where(skipped, 0, row_gaps(xp.asarray(dt), 0, len(y), settings.batch_size, xp))
         self._rows, self._left_out = (x, y, gaps), skipped | outlier | dropped
 
     def __len__(self) -> int:

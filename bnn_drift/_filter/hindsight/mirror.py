@@ -12,12 +12,12 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from bnn_drift._filter.gamma import Gamma
-from bnn_drift._filter.predict import drift, predict
 from bnn_drift._filter.records import Anchor, Records
 from bnn_drift._filter.spec import Spec
 from bnn_drift._filter.state import State
-from bnn_drift._filter.update import update
+from bnn_drift._filter.step.gamma import Gamma
+from bnn_drift._filter.step.predict import drift, predict
+from bnn_drift._filter.step.update import update
 from bnn_drift._math import Gaussian
 from bnn_drift._util import Sites, pytree, take
 from bnn_drift.inference import Batch

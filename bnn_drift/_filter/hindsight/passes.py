@@ -8,18 +8,17 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from bnn_drift._filter.calls import total_gap
-from bnn_drift._filter.gamma import choose_gamma
 from bnn_drift._filter.hindsight.mirror import Mirror
 from bnn_drift._filter.hindsight.schedule import Account, Schedule
-from bnn_drift._filter.loop import Plan, empty, put
-from bnn_drift._filter.predict import predict
-from bnn_drift._filter.scores import score
+from bnn_drift._filter.loop import Settings, empty, put
+from bnn_drift._filter.loop.calls import total_gap
 from bnn_drift._filter.spec import Spec, compiled
-from bnn_drift._filter.start import diagonal_as
 from bnn_drift._filter.state import State
-from bnn_drift._filter.update import update
-from bnn_drift._math import Backward, Diagonal, Gaussian, Smoothed
+from bnn_drift._filter.step.gamma import choose_gamma
+from bnn_drift._filter.step.predict import predict
+from bnn_drift._filter.step.scores import score
+from bnn_drift._filter.step.update import update
+from bnn_drift._math import Backward, Gaussian, Smoothed
 from bnn_drift._util import PyTree, Sites, key_for, pytree, take
 from bnn_drift.inference import Batch, make_batch
 
@@ -41,22 +40,20 @@ class Return:
 
 
 @compiled()
-def one_belief(spec: Spec, state: State, last: State, weights: jax.Array) -> State:
+def one_belief(spec: Spec, state: State, last: State, weights: jax.Array) -> tuple[State, Any]:
     """The state with all the members' rules, but only the belief that has the most weight.
 
-    Its calibration is the one that the member ended the run with.
+    Its calibration is the one that the member ended the run with. Also returns `Spec.width` for
+    all members to share, since a belief can change its rate on the way, but not its prior.
     """
-    # A belief can change its rate on the way, but not its prior's width.
-    one_width = state._calibration is None or not spec.model.elastic
-    best = jnp.argmax(weights[0] if one_width else weights.mean(0))
+    best = jnp.argmax(weights[0] if spec.copies == 1 else weights.mean(0))
     belief, carry = take((state._belief, state._inference_carry), best)
     calibration = take(last._calibration, jnp.argmax(weights.mean(0)))
-    if isinstance(belief, Diagonal):
-        belief = diagonal_as(spec, belief.mean, belief.variance)
-    belief, carry, calibration = take((belief, carry, calibration), None)
-    return dataclasses.replace(
+    belief, carry, calibration = take((spec.inference.form.of(belief), carry, calibration), None)
+    state = dataclasses.replace(
         state, _belief=belief, _inference_carry=carry, _calibration=calibration
     )
+    return state, take(spec.width, jnp.full(spec.members, best))
 
 
 def _retake(
@@ -105,9 +102,9 @@ def forwards(
 
 
 @compiled("num_paths")
-def turn_around(spec: Spec, plan: Plan, state: State, num_paths: int) -> Return:
+def turn_around(spec: Spec, settings: Settings, state: State, num_paths: int) -> Return:
     key = key_for("paths", state._key())
-    mirrors = spec.model.is_network and plan.record.inputs is not None
+    mirrors = not spec.identifiable and settings.record.inputs is not None
     return Return(
         smoothed=Smoothed.at_the_end(take(state._belief, 0), key, num_paths),
         mirror=Mirror.at_the_end(state) if mirrors else None,
@@ -117,7 +114,7 @@ def turn_around(spec: Spec, plan: Plan, state: State, num_paths: int) -> Return:
 @compiled()
 def backwards(
     spec: Spec,
-    plan: Plan,
+    settings: Settings,
     start: State,
     block: PyTree,
     trails: Trail,
@@ -131,7 +128,7 @@ def backwards(
     The records are (means, scales, draws). Slot 0 is spare, and the block's own follow it.
     """
     calibration = take(start._calibration, 0)
-    prior, key = spec.prior(start._prior_mean, calibration), key_for("paths", start._key())
+    prior, key = spec.prior(start._prior_mean, 0), key_for("paths", start._key())
 
     def step_back(minus_index: Any, later: Return) -> Return:
         trail, mirror = take(trails, -minus_index), later.mirror
@@ -144,7 +141,7 @@ def backwards(
 
     @jax.jit
     def snapshot(now: Return) -> PyTree:
-        belief, record = now.smoothed.belief, plan.record
+        belief, record = now.smoothed.belief, settings.record
         anchor = None if now.mirror is None else now.mirror.anchor(spec, record, key)
         draws = record.draws(spec, belief.mean, now.smoothed.deviations, calibration, anchor)
         return *record.moments(spec, belief, calibration, key, anchor), draws
@@ -157,7 +154,7 @@ def backwards(
         return now, target, put(records, -minus_slot, snapshot(now))
 
     capacity = len(next(iter(trails.forget.values())))
-    records = empty(snapshot.eval_shape(last), min(capacity, plan.max_records) + 1)
+    records = empty(snapshot.eval_shape(last), min(capacity, settings.max_records) + 1)
     slots = (count - first_record + stride - 1) // stride
     now, _, records = jax.lax.fori_loop(-slots, 1, to_record, (last, count - 1, records))
     return now, records

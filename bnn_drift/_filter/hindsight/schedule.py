@@ -12,8 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from bnn_drift._filter.mixture import SHARE
 from bnn_drift._filter.spec import Spec
+from bnn_drift._filter.step.mixture import SHARE
 from bnn_drift._math import kernel
 from bnn_drift._util import PyTree, Sites, pytree, where_rows
 

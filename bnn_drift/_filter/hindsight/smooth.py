@@ -1,7 +1,8 @@
 """Smoothing a stream of any length in blocks, with a bounded number of beliefs in memory."""
 
-import contextlib
 import dataclasses
+import functools
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,13 +13,13 @@ import numpy as np
 from bnn_drift._filter.hindsight import passes
 from bnn_drift._filter.hindsight.blocks import Blocks, in_reverse
 from bnn_drift._filter.hindsight.schedule import Account, best_account, is_in_doubt
-from bnn_drift._filter.loop import Plan, block_steps, suits_the_host
+from bnn_drift._filter.loop import Settings, block_steps, suits_the_host
 from bnn_drift._filter.posterior import floats_in
 from bnn_drift._filter.records import Records
 from bnn_drift._filter.results import History, Path
 from bnn_drift._filter.spec import Spec
 from bnn_drift._filter.state import State
-from bnn_drift._util import PyTree, checks, take
+from bnn_drift._util import PyTree, call_on_any_mesh, checks, take
 from bnn_drift.inference import VarianceScaled
 
 _MOST_FLOATS = 2**25
@@ -54,7 +55,7 @@ def check_request(
 
 def smooth(
     spec: Spec,
-    plan: Plan,
+    settings: Settings,
     ends: tuple[State, State],
     rows: PyTree,
     history: History,
@@ -65,28 +66,36 @@ def smooth(
     state, last = ends
     if num_paths is None:
         num_paths = min(max(_FLOATS_IN_PATHS // spec.model.size, _FEWEST_PATHS), _MOST_PATHS)
-    if is_in_doubt(spec):
-        # The belief is made anew in any case, and mean-field bands would be too narrow.
-        spec = dataclasses.replace(spec, inference=spec.inference.with_correlations(spec.model))
+    if is_in_doubt(spec) and spec.smoothing != spec.inference.form:  # the belief is made anew
+        exact = dataclasses.replace(spec.inference, form=spec.smoothing, exact_rows=math.inf)
+        spec = dataclasses.replace(spec, inference=exact)
     per_step = floats_in(state._belief) // spec.members + spec.model.size
-    capacity = max(1, min(block_steps(spec, plan), _MOST_FLOATS // per_step))
-    on_host = suits_the_host(spec, plan, state, rows, history)
-    xp: Any = np if on_host else jnp
-    # What is not traced is evaluated at once, even inside someone's jit.
-    with jax.core.eval_context() if on_host else contextlib.nullcontext():
-        blocks = Blocks(spec.model, plan, jax.tree.map(xp.asarray, rows), history, capacity, xp)
-        state = passes.one_belief(spec, state, last, blocks.schedule.weights)
-        records = _records_backwards(spec, plan, state, blocks, num_paths, progress and on_host)
+    capacity = max(1, min(block_steps(spec, settings), _MOST_FLOATS // per_step))
+
+    def read_back(spec: Spec, settings: Settings, run: PyTree, xp: Any) -> Path:
+        state, last, rows, history = run
+        blocks = Blocks(spec.model, settings, jax.tree.map(xp.asarray, rows), history, capacity, xp)
+        state, width = passes.one_belief(spec, state, last, blocks.schedule.weights)
+        spec = dataclasses.replace(spec, width=width)
+        shown = progress and xp is np
+        records = _records_backwards(spec, settings, state, blocks, num_paths, shown)
         found = [take(jax.tree.map(xp.asarray, own), slots) for own, slots in records]
-    mean, scale, draws = jax.tree.map(lambda *parts: xp.concatenate(parts), *reversed(found))
-    draws = jax.tree.map(lambda own: own.swapaxes(0, 1), draws)
-    assert history.path is not None
-    path = Path(step=history.path.step, mean=mean, scale=scale, draws=draws, filtered=history.path)
+        mean, scale, draws = jax.tree.map(lambda *parts: xp.concatenate(parts), *reversed(found))
+        draws = jax.tree.map(lambda own: own.swapaxes(0, 1), draws)
+        filtered = history.path
+        return Path(step=filtered.step, mean=mean, scale=scale, draws=draws, filtered=filtered)
+
+    given = spec, settings, (state, last, rows, history)
+    if not suits_the_host(given):
+        path = call_on_any_mesh(functools.partial(read_back, xp=jnp), *given)
+        return dataclasses.replace(history, path=path)
+    with jax.core.eval_context():  # at once, even inside someone's jit
+        path = read_back(*given, np)
     return dataclasses.replace(history, path=jax.device_put(path))
 
 
 def _records_backwards(
-    spec: Spec, plan: Plan, state: State, blocks: Blocks, num_paths: int, progress: bool
+    spec: Spec, settings: Settings, state: State, blocks: Blocks, num_paths: int, progress: bool
 ) -> Iterator[tuple[PyTree, np.ndarray]]:
     """Each block's records, and the slots that they fill, from the last block to the first."""
     from tqdm.auto import tqdm
@@ -115,14 +124,14 @@ def _records_backwards(
         range(len(blocks)),
         most_saved=max(_FEWEST_SAVED, _MOST_FLOATS // floats_in(state)),
     )
-    stride, now = plan.stride(blocks.steps), None
+    stride, now = settings.stride(blocks.steps), None
     for block, start in tqdm(
         starts, "smoothing", len(blocks), unit=" blocks", disable=not progress
     ):
         end, trails, _ = forwards(start, block, account)
-        now = now or passes.turn_around(spec, plan, end, num_paths)
+        now = now or passes.turn_around(spec, settings, end, num_paths)
         count, first = blocks.count(block), -block * blocks.capacity % stride
         now, records = passes.backwards(
-            spec, plan, start, blocks[block], trails, now, count, first, stride
+            spec, settings, start, blocks[block], trails, now, count, first, stride
         )
         yield records, 1 + np.arange(len(range(first, count, stride)))

@@ -8,15 +8,15 @@ import numpy as np
 import optax
 
 from bnn_drift._filter import posterior
-from bnn_drift._filter.calls import total_gap
-from bnn_drift._filter.fused import compiled_whole
+from bnn_drift._filter.loop.calls import total_gap
+from bnn_drift._filter.loop.fused import compiled_whole
 from bnn_drift._filter.padding import pad
-from bnn_drift._filter.rates import floats_in_rates
 from bnn_drift._filter.records import Records
 from bnn_drift._filter.results import PER_ROW, History, Info, Path
 from bnn_drift._filter.spec import Spec
 from bnn_drift._filter.state import State
-from bnn_drift._filter.step import step
+from bnn_drift._filter.step.rates import floats_in_rates
+from bnn_drift._filter.step.step import step
 from bnn_drift._util import PyTree, Sites, pytree, static, take
 from bnn_drift.inference import make_batch
 from bnn_drift.models import Model
@@ -28,7 +28,7 @@ _MOST_WORK = 2**29
 
 
 @pytree
-class Plan:
+class Settings:
     """The settings of a run."""
 
     batch_size: int = static()
@@ -42,13 +42,13 @@ class Plan:
         return 1 << (-(-steps // self.max_records) - 1).bit_length()
 
 
-def block_steps(spec: Spec, plan: Plan) -> int:
+def block_steps(spec: Spec, settings: Settings) -> int:
     """How many steps the host hands to one call of the compiled loop."""
     model = spec.model
     per_row = sum(leaf.size for leaf in jax.tree.leaves(model.example_x))
-    per_row += model.example_y.size * (1 + plan.num_samples) + floats_in_rates(spec)
+    per_row += model.example_y.size * (1 + settings.num_samples) + floats_in_rates(spec)
     rows = min(_MOST_FLOATS // per_row, _MOST_WORK // (model.size * spec.members))
-    return max(1, min(_MOST_STEPS, rows // plan.batch_size))
+    return max(1, min(_MOST_STEPS, rows // settings.batch_size))
 
 
 def as_steps(model: Model, rows: PyTree, steps: int, batch_size: int, xp: Any) -> PyTree:
@@ -72,7 +72,7 @@ def put(buffers: PyTree, index: Any, values: PyTree) -> PyTree:
 def scan(
     spec: Spec,
     rows: int,
-    plan: Plan,
+    settings: Settings,
     state: State,
     data: PyTree,
     count: Any,
@@ -88,19 +88,19 @@ def scan(
     def one_step(state: State, index: Any) -> tuple[State, Info]:
         x, y, gaps, *trial = take(data, index)
         batch = make_batch(spec.model, x, y)
-        following, info = step(spec, state, batch, total_gap(gaps), plan.num_samples)
+        following, info = step(spec, state, batch, total_gap(gaps), settings.num_samples)
         return optax.tree.where(trial[0], state, following) if trial else following, info
 
     def snapshot(state: State) -> tuple[Sites, Sites]:
-        if not plan.record:
+        if not settings.record:
             return {}, {}
         leader = take((state._belief, state._calibration), posterior.leader_of(state))
-        return plan.record.moments(spec, *leader, state._key())
+        return settings.record.moments(spec, *leader, state._key())
 
     def body(index: Any, carry: PyTree) -> PyTree:
         state, infos, records = carry
         state, info = traced_once(state, index)
-        if plan.record:
+        if settings.record:
             slot, offset = jnp.divmod(index - first_record, stride)
             records = jax.lax.cond(
                 offset == 0, lambda: put(records, slot, snapshot(state)), lambda: records
@@ -110,11 +110,11 @@ def scan(
     traced_once = jax.jit(one_step, inline=True)
     zero = jnp.zeros((), jnp.int32)
     infos = empty(traced_once.eval_shape(state, zero)[1], capacity)
-    records = empty(jax.eval_shape(snapshot, state), min(capacity, plan.max_records))
+    records = empty(jax.eval_shape(snapshot, state), min(capacity, settings.max_records))
     return jax.lax.fori_loop(zero, jnp.asarray(count, jnp.int32), body, (state, infos, records))
 
 
-def as_history(plan: Plan, infos: Info, rows: int, path: Path | None) -> History:
+def as_history(settings: Settings, infos: Info, rows: int, path: Path | None) -> History:
     """Lay the steps' rows end to end, without the padding."""
     fields = {name: value for name, value in vars(infos).items() if not name.startswith("_")}
 
@@ -127,7 +127,7 @@ def as_history(plan: Plan, infos: Info, rows: int, path: Path | None) -> History
 
     fields |= {name: jax.tree.map(end_to_end, fields[name]) for name in PER_ROW}
     fields["draws"] = jax.tree.map(draws_first, infos.draws)
-    return History(**fields, path=path, batch_size=plan.batch_size)
+    return History(**fields, path=path, batch_size=settings.batch_size)
 
 
 def row_gaps(dt: Any, first: int, rows: int, batch_size: int, xp: Any) -> Any:

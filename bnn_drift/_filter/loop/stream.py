@@ -10,7 +10,7 @@ import numpy as np
 
 from bnn_drift._filter.loop import scan
 from bnn_drift._filter.loop.delay import Laggard
-from bnn_drift._filter.loop.scan import Plan
+from bnn_drift._filter.loop.scan import Settings
 from bnn_drift._filter.loop.tape import Tape
 from bnn_drift._filter.results import History, Path
 from bnn_drift._filter.spec import Spec, compiled
@@ -26,7 +26,7 @@ def _concatenate(trees: list[PyTree]) -> PyTree:
 
 
 def _blocks(
-    model: Model, plan: Plan, chunks: Iterable[Any], dt: Any, block_rows: int
+    model: Model, settings: Settings, chunks: Iterable[Any], dt: Any, block_rows: int
 ) -> Iterator[PyTree]:
     """(x, y, gaps) of `block_rows` rows each, but for the last, however the chunks were cut."""
     pending, held, seen = [], 0, 0
@@ -43,7 +43,7 @@ def _blocks(
         rows = count_rows(x)
         y = np.asarray(check_targets(model, chunk[1], rows))
         own_dt = np.asarray(check_gaps(chunk[2], rows) if len(chunk) == 3 else check_gaps(dt))
-        gaps = scan.row_gaps(own_dt, seen, rows, plan.batch_size, np)
+        gaps = scan.row_gaps(own_dt, seen, rows, settings.batch_size, np)
         first, seen, start = seen, seen + rows, 0
         while start < rows:
             part = slice(start, min(rows, start + block_rows - held))
@@ -69,28 +69,32 @@ def suits_the_host(*arguments: PyTree) -> bool:
 
 @compiled()
 def run_whole(
-    spec: Spec, plan: Plan, state: State, x: PyTree, y: jax.Array, dt: jax.Array
+    spec: Spec, settings: Settings, state: State, x: PyTree, y: jax.Array, dt: jax.Array
 ) -> tuple[State, History]:
     """A run as a single program, for use under transformations and across devices."""
     rows = len(y)
-    steps = -(-rows // plan.batch_size)
-    gaps = scan.row_gaps(dt, 0, rows, plan.batch_size, jnp)
-    data = scan.as_steps(spec.model, (x, y, gaps), steps, plan.batch_size, jnp)
-    stride = plan.stride(steps)
-    laggard = Laggard(spec, plan, state)
-    state, infos, records = scan.scan(spec, plan.batch_size, plan, state, data, steps, 0, stride)
-    if plan.delay:
+    steps = -(-rows // settings.batch_size)
+    gaps = scan.row_gaps(dt, 0, rows, settings.batch_size, jnp)
+    data = scan.as_steps(spec.model, (x, y, gaps), steps, settings.batch_size, jnp)
+    stride = settings.stride(steps)
+    laggard = Laggard(spec, settings, state)
+    state, infos, records = scan.scan(
+        spec, settings.batch_size, settings, state, data, steps, 0, stride
+    )
+    if settings.delay:
         infos = laggard.rescore(data, infos)
     path = None
-    if plan.record:
+    if settings.record:
         recorded = jnp.arange(0, steps, stride)
         mean, scale = take(records, slice(len(recorded)))
         path = Path(step=recorded, mean=mean, scale=scale)
-    return state, scan.as_history(plan, infos, rows, path)
+    return state, scan.as_history(settings, infos, rows, path)
 
 
-def run_at_once(spec: Spec, plan: Plan, state: State, *data: PyTree) -> tuple[State, History]:
-    state, history = run_whole(spec, plan, state, *data)
+def run_at_once(
+    spec: Spec, settings: Settings, state: State, *data: PyTree
+) -> tuple[State, History]:
+    state, history = run_whole(spec, settings, state, *data)
     if readable(history.skipped) and readable(history.outlier):
         warn_of_trouble(history)
     return state, history
@@ -98,7 +102,7 @@ def run_at_once(spec: Spec, plan: Plan, state: State, *data: PyTree) -> tuple[St
 
 def run_blocks(
     spec: Spec,
-    plan: Plan,
+    settings: Settings,
     state: State,
     chunks: Iterable[Any],
     dt: Any,
@@ -107,33 +111,33 @@ def run_blocks(
 ) -> tuple[State, History]:
     from tqdm.auto import tqdm
 
-    capacity, size = scan.block_steps(spec, plan), plan.batch_size
+    capacity, size = scan.block_steps(spec, settings), settings.batch_size
     tapes, path, steps, rows = None, None, 0, 0
-    laggard = Laggard(spec, plan, state)
+    laggard = Laggard(spec, settings, state)
     bar = tqdm(total=total_rows, unit=" rows", disable=not progress)
     # Nothing here is traced, so it is evaluated at once even inside someone's jit.
     with bar, jax.core.eval_context():
-        for block in _blocks(spec.model, plan, chunks, dt, capacity * size):
+        for block in _blocks(spec.model, settings, chunks, dt, capacity * size):
             if not steps:
                 warn_of_scale(spec, block[0], block[1], stacklevel=4)
             count = math.ceil(len(block[1]) / size)
-            stride = plan.stride(max(steps + count, math.ceil((total_rows or 0) / size)))
+            stride = settings.stride(max(steps + count, math.ceil((total_rows or 0) / size)))
             first = -steps % stride
             data = scan.as_steps(spec.model, block, capacity, size, np)
-            state, *found = scan.scan(spec, size, plan, state, data, count, first, stride)
+            state, *found = scan.scan(spec, size, settings, state, data, count, first, stride)
             info, records = jax.device_get(found)
             info = take(info, slice(count))
-            if plan.delay:
+            if settings.delay:
                 info = laggard.rescore(take(data, slice(count)), info)
             tapes = tapes or jax.tree.map(Tape, info)
             jax.tree.map(Tape.append, tapes, info)
-            if plan.record:
+            if settings.record:
                 path = _extend(path, steps + np.arange(first, count, stride), records, stride)
             steps, rows = steps + count, rows + len(block[1])
             bar.update(len(block[1]))
     if tapes is None:
         raise ValueError("The stream is empty: it gave no rows")
-    history = scan.as_history(plan, jax.tree.map(Tape.finish, tapes), rows, path)
+    history = scan.as_history(settings, jax.tree.map(Tape.finish, tapes), rows, path)
     warn_of_trouble(history)
     return state, jax.device_put(history)
 

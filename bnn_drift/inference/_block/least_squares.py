@@ -11,7 +11,7 @@ from typing import ClassVar
 import jax
 import jax.numpy as jnp
 
-from bnn_drift._math import Full, Gaussian, flatten, unflatten
+from bnn_drift._math import Gaussian, flatten, unflatten
 from bnn_drift._util import PyTree, Sites, pytree
 from bnn_drift.inference import _mode
 from bnn_drift.inference._batch import Batch
@@ -19,7 +19,6 @@ from bnn_drift.inference._block.block import Fitter
 from bnn_drift.inference._block.systems import MatrixFree, System, WrittenOut
 
 _STEPS_IN_A_ROUND = 5
-_MOST_WRITTEN_OUT = 1500
 _LOOSEST = 0.5
 """No prior's variance grows beyond double, or the last layer's runs away and the fit gets wild."""
 _START = 0.3
@@ -38,19 +37,27 @@ class _Iterate:
     unsettled: jax.Array
 
 
+@dataclasses.dataclass(frozen=True)
 class LeastSquares(Fitter):
     most_rounds: ClassVar[int] = 40
+
+    exact: bool
+    """Whether to write the Jacobian out."""
+    weights: frozenset[str]
+    """The sites that start from a draw."""
+    tunes_width: bool
+    """Whether the width of their prior is left to the evidence."""
 
     def _flat(self, sites: Sites) -> jax.Array:
         return flatten(sites, self.belief.mean)
 
     @property
-    def _tunable(self) -> jax.Array:
+    def _fresh(self) -> jax.Array:
         """The network's weights, if the belief still has nothing but their prior to go by."""
         ratio = (
             self._flat(self.belief.marginal_variance()) / self._flat(self.model.prior_scale()) ** 2
         )
-        weights = self._flat({name: name in self.model.randomized for name in self.model.sites})
+        weights = self._flat({name: name in self.weights for name in self.model.sites})
         widest = jnp.max(jnp.where(weights, ratio, 0))
         return weights & jnp.all(~weights | (ratio > 0.999 * widest))
 
@@ -58,13 +65,12 @@ class LeastSquares(Fitter):
     def _centre(self) -> jax.Array:
         # θ₀ only breaks the symmetry. As the prior's mean, it would be noise to be fitted around.
         return jnp.where(
-            self._tunable, self._flat(self.model.prior_loc()), self._flat(self.belief.mean)
+            self._fresh, self._flat(self.model.prior_loc()), self._flat(self.belief.mean)
         )
 
     def _system(self, iterate: _Iterate) -> System:
-        written_out = self.model.size <= _MOST_WRITTEN_OUT or isinstance(self.belief, Full)
         mean = unflatten(iterate.mean, self.belief.mean)
-        kind = WrittenOut if written_out else MatrixFree
+        kind = WrittenOut if self.exact else MatrixFree
         return kind(self.model, self.block, self._prior(iterate), mean, iterate.spread)
 
     def _prior(self, iterate: _Iterate) -> Gaussian:
@@ -95,11 +101,11 @@ class LeastSquares(Fitter):
     def _descend(self, iterate: _Iterate) -> _Iterate:
         """One step, with more damping until it lowers the merit."""
         system, before = self._system(iterate), self._merit(iterate, iterate.mean)
-        downhill = system.slope - self._pull(iterate, iterate.mean)
+        away = iterate.mean - self._centre
 
         def attempt(now: PyTree) -> PyTree:
             damping = 4 * now[0]
-            mean = iterate.mean + system.solve(downhill, damping)
+            mean = iterate.mean + system.step(away, 1 + damping)
             return damping, mean, self._merit(iterate, mean) <= before, now[3] + 1
 
         first = iterate.damping / 4, iterate.mean, jnp.array(False), jnp.array(0)
@@ -120,7 +126,9 @@ class LeastSquares(Fitter):
             lambda count, square: (jnp.maximum(count.sum(), 0) + 1) / (square.sum() + 1),
             *(unflatten(each, self.belief.mean) for each in (determined, squares)),
         )
-        change = jnp.where(self._tunable, jnp.clip(self._flat(by_site), 1 / 3, 3), 1)
+        change = jnp.where(
+            self._fresh & self.tunes_width, jnp.clip(self._flat(by_site), 1 / 3, 3), 1
+        )
         noise_moved = abs(
             self._merit(moved, moved.mean)
             - self._merit(dataclasses.replace(moved, spread=spread), moved.mean)

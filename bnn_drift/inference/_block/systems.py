@@ -1,164 +1,161 @@
-"""A block's Gauss-Newton equations, (Σ̃⁻¹ + ZᵀZ) d = b: written out, or by conjugate gradients."""
+"""A block as one large batch, in the form that each of a step's two solvers takes."""
 
 import dataclasses
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.scipy.sparse.linalg import cg
 
 from bnn_drift._math import (
     Diagonal,
+    Form,
     Gaussian,
     LastLayer,
     flatten,
     kalman,
+    lapack,
     linalg,
     matvec,
     unflatten,
 )
-from bnn_drift._util import Sites
-from bnn_drift.inference import _matrix_free, _mode
+from bnn_drift._util import Sites, take
+from bnn_drift.inference import _mode
 from bnn_drift.inference._batch import Batch
 from bnn_drift.inference._block.block import Block
-from bnn_drift.models import Jacobian, Model, Tangent
+from bnn_drift.inference._gauss_newton import Exact, Iterative, conjugate_gradients
+from bnn_drift.models import Model, Tangent
 
-_CG_STEPS, _PROBES = 25, 2
+_CG_STEPS, _TOLERANCE, _PROBES = 25, 1e-3, 2
 
 
+@dataclasses.dataclass
 class System:
-    """The equations at `mean`. Vectors over the parameters are flat."""
+    """The Gauss-Newton equations at `mean`. Vectors over the parameters are flat."""
 
-    slope: jax.Array
-    """The log-likelihood's gradient, Zᵀr."""
+    model: Model
+    block: Block
+    prior: Gaussian
+    mean: Sites
+    spread: jax.Array
 
-    def __init__(
-        self, model: Model, block: Block, prior: Gaussian, mean: Sites, spread: jax.Array
-    ) -> None:
-        self.model, self.block, self.prior, self.mean = model, block, prior, mean
-        self.spread = spread
-
-    def solve(self, right: jax.Array, damping: jax.Array | float) -> jax.Array:
-        """With the prior's precision counted 1 + `damping` times."""
+    def step(self, away: jax.Array, lam: jax.Array) -> jax.Array:
+        """The d in (λΣ̃⁻¹ + ZᵀZ) d = Zᵀr − Σ̃⁻¹ away, with `mean` so far `away` from the prior's."""
         raise NotImplementedError
 
     def uncertainty(self) -> tuple[jax.Array, jax.Array]:
         """How far the data determine each parameter, from 0 to 1, and the outputs' covariances."""
         raise NotImplementedError
 
-    def _expand(
-        self, batch: Batch, at: Tangent | Jacobian, spread: jax.Array
-    ) -> tuple[jax.Array, jax.Array]:
-        return _mode.expand(self.model.likelihood, batch, at.eta, at.unlearned, spread)
+    def _expand(self, batch: Batch, eta: jax.Array, unlearned: Sites, spread: jax.Array) -> Any:
+        return _mode.expand(self.model.likelihood, batch, eta, unlearned, spread)
 
-    def _information(self, batch: Batch, at: Tangent | Jacobian, spread: jax.Array) -> jax.Array:
-        given = at.eta, at.unlearned, batch.y, spread, self._expand(batch, at, spread)[0], None
-        return batch.keep(jax.vmap(self.model.likelihood.information)(*given))
+    def _solver(self) -> Exact | Iterative:
+        return Exact(self.model)
 
     def posterior(self) -> Gaussian:
         """The prior at the new mean, with the block's curvature added."""
+        solver, ones = self._solver(), dict.fromkeys(self.mean, 1.0)
 
-        def absorb(belief: Gaussian, each: tuple[Batch, jax.Array]) -> tuple[Gaussian, None]:
-            jacobian = self.model.jacobian(self.mean, each[0].x)
-            whiten = self._information(each[0], jacobian, each[1])
-            return belief.absorb(kalman.whiten_rows(whiten, jacobian.matrix)), None
+        def absorb(belief: Gaussian, each: tuple[Any, ...]) -> tuple[Gaussian, None]:
+            batch, spread, key = each
+            outputs = self.model.outputs(self.mean, batch.x)
+            given = *outputs, batch.y, spread, self._expand(batch, *outputs, spread)[0], None
+            whiten = batch.keep(jax.vmap(self.model.likelihood.information)(*given))
+            tangent = solver.linearize(self.mean, batch.x)
+            return solver.absorb(belief, tangent, whiten, batch, ones, key), None
 
+        keys = jax.random.split(jax.random.key(1), self.block.shape[0])
         start = dataclasses.replace(self.prior, mean=self.mean)
-        return jax.lax.scan(absorb, start, (self.block.batches, self.spread))[0]
+        return jax.lax.scan(absorb, start, (self.block.batches, self.spread, keys))[0]
 
 
+@dataclasses.dataclass
 class WrittenOut(System):
-    def __init__(
-        self, model: Model, block: Block, prior: Gaussian, mean: Sites, spread: jax.Array
-    ) -> None:
-        super().__init__(model, block, prior, mean, spread)
+    def __post_init__(self) -> None:
+        def observation(batch: Batch, spread: jax.Array) -> jax.Array:
+            """[Z r]."""
+            at = self.model.jacobian(self.mean, batch.x)
+            whiten, residual = self._expand(batch, at.eta, at.unlearned, spread)
+            return jnp.column_stack([kalman.whiten_rows(whiten, at.matrix), residual.ravel()])
 
-        def terms(batch: Batch, own: jax.Array) -> tuple[jax.Array, jax.Array]:
-            jacobian = model.jacobian(mean, batch.x)
-            whiten, residual = self._expand(batch, jacobian, own)
-            rows = kalman.whiten_rows(whiten, jacobian.matrix)
-            return residual.ravel() @ rows, rows.T @ rows
+        def merge(earlier: jax.Array, each: tuple[Batch, jax.Array]) -> tuple[jax.Array, None]:
+            # A triangle says all that the rows say, in a bounded memory.
+            return lapack.qr_triangle(jnp.concatenate([earlier, observation(*each)])), None
 
-        self.slope, self._curvature = block.total(terms, spread)
-        self._precision = prior.solve(jnp.eye(model.size))
+        batches = self.block.batches, self.spread
+        if self.block.shape[0] == 1:
+            rows = observation(*take(batches, 0))
+        else:
+            rows = jax.lax.scan(merge, jnp.zeros((self.model.size + 1,) * 2), batches)[0]
+        self._rows, self._target, root = rows[:, :-1], rows[:, -1:], self.prior.root()
+        self._space = kalman.ParameterSpace(root=root, design=self._rows @ root)
 
-    def _factor(self, damping: jax.Array | float) -> jax.Array:
-        return linalg.cholesky(self._curvature + (1 + damping) * self._precision)
-
-    def solve(self, right: jax.Array, damping: jax.Array | float) -> jax.Array:
-        factor = self._factor(damping)
-        return linalg.solve_lower(factor, linalg.solve_lower(factor, right), transpose=True)
+    def step(self, away: jax.Array, lam: jax.Array) -> jax.Array:
+        whiten = jnp.full((len(self._rows), 1, 1), lam**-0.5)
+        centre = -linalg.solve_lower(self._space.root, away) / lam
+        return self._space.step(self._space.solve(whiten, self._target / lam**0.5, centre)[0])
 
     def uncertainty(self) -> tuple[jax.Array, jax.Array]:
-        half = linalg.solve_lower(self._factor(0.0), jnp.eye(self.model.size))
+        root = Form("square_root").of(self.prior).absorb(self._rows).root()
 
         def spread(batch: Batch) -> jax.Array:
-            moves = self.model.jacobian(self.mean, batch.x).matrix @ half.T
+            moves = self.model.jacobian(self.mean, batch.x).matrix @ root
             moves = moves.reshape(batch.rows, -1, self.model.size)
             return linalg.inner(moves, moves)
 
-        return 1 - jnp.sum((half.T @ half) * self._precision, axis=1), self.block.map(spread)
+        return 1 - jnp.sum(self.prior.solve(root.T) * root.T, axis=0), self.block.map(spread)
 
 
+@dataclasses.dataclass
 class MatrixFree(System):
-    def __init__(
-        self, model: Model, block: Block, prior: Gaussian, mean: Sites, spread: jax.Array
-    ) -> None:
-        super().__init__(model, block, prior, mean, spread)
-        self._whiten, residual = block.map(
-            lambda b, own: self._expand(b, self._tangent(b), own), spread
-        )
-        self.slope = self._pull(residual)
+    def __post_init__(self) -> None:
+        def expand(batch: Batch, spread: jax.Array) -> tuple[jax.Array, jax.Array]:
+            return self._expand(batch, *self.model.outputs(self.mean, batch.x), spread)
+
+        self._whiten, self._residual = self.block.map(expand, self.spread)
+
+    def _solver(self) -> Exact | Iterative:
+        return (Iterative if isinstance(self.prior, Diagonal | LastLayer) else Exact)(self.model)
 
     def _tangent(self, batch: Batch) -> Tangent:
         return self.model.linearize(self.mean, batch.x).on(self.model, batch.x)
 
     def _pull(self, weights: jax.Array) -> jax.Array:
-        """Zᵀw."""
+        return self.block.total(lambda b, w: flatten(self._tangent(b).pull(w), self.mean), weights)
 
-        def pull(batch: Batch, whiten: jax.Array, own: jax.Array) -> jax.Array:
-            return flatten(self._tangent(batch).pull(matvec(whiten.mT, own)), self.mean)
+    def _push(self, vector: jax.Array) -> jax.Array:
+        return self.block.map(lambda b: self._tangent(b).push(unflatten(vector, self.mean)))
 
-        return self.block.total(pull, self._whiten, weights)
+    def _solve(self, residual: jax.Array, held: jax.Array, lam: Any) -> jax.Array:
+        """The d in (λΣ̃⁻¹ + ZᵀZ) d = Zᵀr − `held`, which enters as an output with no curvature."""
+        shape, size = residual.shape, residual.shape[-1]
 
-    def solve(self, right: jax.Array, damping: jax.Array | float) -> jax.Array:
-        def times(vector: jax.Array) -> jax.Array:
-            def there_and_back(batch: Batch, whiten: jax.Array) -> jax.Array:
-                tangent = self._tangent(batch)
-                seen = matvec(whiten, tangent.push(unflatten(vector, self.mean)))
-                return flatten(tangent.pull(matvec(whiten.mT, seen)), self.mean)
+        def step_for(c: jax.Array) -> jax.Array:
+            pull = self._pull(c[:-1].reshape(shape)) + c[-1, 0] * held
+            return self.prior.multiply(pull[None])[0] / lam
 
-            held = (1 + damping) * self.prior.solve(vector[None])[0]
-            return held + self.block.total(there_and_back, self._whiten)
+        def with_one_more(outputs: jax.Array, last: Any) -> jax.Array:
+            return jnp.vstack([outputs.reshape(-1, size), last * jnp.eye(1, size)])
 
-        def precondition(vector: jax.Array) -> jax.Array:
-            return self.prior.multiply(vector[None])[0]
+        def shift_for(c: jax.Array) -> jax.Array:
+            step = step_for(c)
+            return with_one_more(self._push(step), held @ step)
 
-        return cg(times, right, maxiter=_CG_STEPS, tol=1e-3, M=precondition)[0]
+        whiten = jnp.pad(self._whiten.reshape(-1, size, size), [(0, 1), (0, 0), (0, 0)])
+        slope = with_one_more(matvec(self._whiten.mT, residual), -1)
+        return step_for(conjugate_gradients(shift_for, whiten, slope, _CG_STEPS, _TOLERANCE)[1])
+
+    def step(self, away: jax.Array, lam: jax.Array) -> jax.Array:
+        return self._solve(self._residual, self.prior.solve(away[None])[0], lam)
 
     def uncertainty(self) -> tuple[jax.Array, jax.Array]:
         """From how the mode answers to random errors in the targets."""
 
         def probe(key: jax.Array) -> tuple[jax.Array, jax.Array]:
-            pulled = self._pull(jax.random.normal(key, self._whiten.shape[:-1]))
-            answer = self.solve(pulled, 0.0)
-            moves = self.block.map(lambda b: self._tangent(b).push(unflatten(answer, self.mean)))
+            errors = jax.random.normal(key, self._residual.shape)
+            answer = self._solve(errors, jnp.zeros(self.model.size), 1.0)
+            pulled, moves = self._pull(matvec(self._whiten.mT, errors)), self._push(answer)
             return pulled * answer, moves[..., :, None] * moves[..., None, :]
 
         determined, spread = jax.lax.map(probe, jax.random.split(jax.random.key(0), _PROBES))
         return determined.mean(0), spread.mean(0)
-
-    def posterior(self) -> Gaussian:
-        if not isinstance(self.prior, Diagonal | LastLayer):
-            return super().posterior()
-        ones = dict.fromkeys(self.mean, 1.0)
-
-        def absorb(belief: Gaussian, each: tuple[Any, ...]) -> tuple[Gaussian, None]:
-            batch, spread, key = each
-            tangent = self._tangent(batch)
-            whiten = self._information(batch, tangent, spread)
-            return _matrix_free.absorb(self.model, belief, batch, tangent, whiten, ones, key), None
-
-        keys = jax.random.split(jax.random.key(1), self.block.shape[0])
-        start: Gaussian = dataclasses.replace(self.prior, mean=self.mean)
-        return jax.lax.scan(absorb, start, (self.block.batches, self.spread, keys))[0]

@@ -5,11 +5,11 @@ import dataclasses
 import jax
 import jax.numpy as jnp
 
-from bnn_drift._filter.gamma import Gamma
 from bnn_drift._filter.members import slices
-from bnn_drift._filter.scores import Scores
 from bnn_drift._filter.spec import Spec
 from bnn_drift._filter.state import State
+from bnn_drift._filter.step.gamma import Gamma
+from bnn_drift._filter.step.scores import Scores
 from bnn_drift._util import Sites, pytree, where_rows
 from bnn_drift.drift import fill
 from bnn_drift.inference import Batch, Update

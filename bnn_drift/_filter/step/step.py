@@ -2,18 +2,18 @@
 
 import jax
 
-from bnn_drift._filter.calibrate import calibrate
-from bnn_drift._filter.gamma import choose_gamma, gamma_before, no_drift
-from bnn_drift._filter.guards import keep_if_finite, set_outliers_aside
-from bnn_drift._filter.mixture import reweigh
-from bnn_drift._filter.predict import predict
-from bnn_drift._filter.rates import learn_rates
-from bnn_drift._filter.report import report
 from bnn_drift._filter.results import Info
-from bnn_drift._filter.scores import score
 from bnn_drift._filter.spec import Spec
 from bnn_drift._filter.state import State
-from bnn_drift._filter.update import update
+from bnn_drift._filter.step.calibrate import calibrate
+from bnn_drift._filter.step.gamma import choose_gamma, gamma_before, no_drift
+from bnn_drift._filter.step.guards import keep_if_finite, set_outliers_aside
+from bnn_drift._filter.step.mixture import reweigh
+from bnn_drift._filter.step.predict import predict
+from bnn_drift._filter.step.rates import learn_rates
+from bnn_drift._filter.step.report import report
+from bnn_drift._filter.step.scores import score
+from bnn_drift._filter.step.update import update
 from bnn_drift.inference import Batch
 
 

@@ -6,14 +6,14 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from bnn_drift._filter import predict, report, scores, step
-from bnn_drift._filter.fused import compiled_whole
-from bnn_drift._filter.gamma import gamma_at_rate, gamma_before
+from bnn_drift._filter.loop.fused import compiled_whole
 from bnn_drift._filter.members import each
 from bnn_drift._filter.padding import padded, without_padding
 from bnn_drift._filter.results import Info
 from bnn_drift._filter.spec import Spec, compiled
 from bnn_drift._filter.state import State
+from bnn_drift._filter.step import predict, report, scores, step
+from bnn_drift._filter.step.gamma import gamma_at_rate, gamma_before
 from bnn_drift._util import PyTree, padded_size
 from bnn_drift.inference import make_batch
 

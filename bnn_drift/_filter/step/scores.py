@@ -45,7 +45,7 @@ def score_member(spec: Spec, prediction: Prediction, batch: Batch, key: jax.Arra
         rows = jax.vmap(likelihood.log_predictive)(outputs, batch.y)
         return rows, (rows, outputs)
 
-    if calibration is None or not calibration.names:
+    if calibration is None:
         slopes, (rows, outputs) = None, at(calibration)[1]
     else:
         slopes, (rows, outputs) = jax.jacfwd(

@@ -5,8 +5,8 @@ import dataclasses
 import jax
 import jax.numpy as jnp
 
-from bnn_drift._filter.guards import Lesson, Outcome
-from bnn_drift._filter.scores import Scores, nan_as_impossible
+from bnn_drift._filter.step.guards import Lesson, Outcome
+from bnn_drift._filter.step.scores import Scores, nan_as_impossible
 from bnn_drift._likelihoods import Outputs
 from bnn_drift._math import linalg
 from bnn_drift._util import PyTree, take

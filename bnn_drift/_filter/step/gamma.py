@@ -6,10 +6,10 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from bnn_drift._filter.members import each, slices
-from bnn_drift._filter.scores import score_member
+from bnn_drift._filter.members import each, indices, slices
 from bnn_drift._filter.spec import Spec
 from bnn_drift._filter.state import State
+from bnn_drift._filter.step.scores import score_member
 from bnn_drift._filter.validation import check_carry
 from bnn_drift._math import Gaussian, Prior, kernel
 from bnn_drift._util import PyTree, Sites, key_for, pytree, take
@@ -39,16 +39,20 @@ def gamma_at_rate(spec: Spec, state: State, delta: jax.Array | float, dt: PyTree
 
 def gamma_before(spec: Spec, state: State, dt: jax.Array) -> Gamma:
     """γ as known before any target, which is what scores and forecasts use."""
-    pairs = zip(spec.groups, state._drift_carries, strict=True)
-    forgets = [_before(spec, rules, carry, dt) for rules, carry in pairs]
-    return Gamma(forget=join_groups(spec, forgets), carries=state._drift_carries)
+    carries = state._drift_carries
+    return Gamma(forget=forget_before(spec, carries, dt), carries=carries)
+
+
+def forget_before(spec: Spec, carries: tuple[PyTree, ...], dt: jax.Array) -> Sites:
+    pairs = zip(spec.groups, carries, strict=True)
+    return join_groups(spec, [_before(spec, rules, carry, dt) for rules, carry in pairs])
 
 
 def choose_gamma(spec: Spec, state: State, batch: Batch, dt: jax.Array) -> Gamma:
     """γ in the light of the batch (eq. 6). Without a target in it, no rule changes its mind."""
 
-    def revise(rule: Rule, carry: PyTree, belief: Gaussian, calibration: PyTree) -> PyTree:
-        prior = spec.prior(state._prior_mean, calibration)
+    def revise(rule: Rule, carry: PyTree, belief: Gaussian, member: jax.Array) -> PyTree:
+        prior = spec.prior(state._prior_mean, member)
         revised = rule.revise(carry, _evidence(spec, prior, belief, batch, dt, state._key()))
         unrevised = rule.before(carry, spec.model.template, dt), carry
         return optax.tree.where(batch.observed.any(), revised, unrevised)
@@ -57,7 +61,7 @@ def choose_gamma(spec: Spec, state: State, batch: Batch, dt: jax.Array) -> Gamma
     for rules, carry, own in zip(spec.groups, state._drift_carries, slices(spec), strict=True):
         if rules.learns:
             forget, carry = each(
-                revise, rules, carry, *take((state._belief, state._calibration), own)
+                revise, rules, carry, *take((state._belief, indices(state._belief)), own)
             )
         else:
             forget = _before(spec, rules, carry, dt)

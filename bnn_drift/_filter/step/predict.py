@@ -1,14 +1,15 @@
 """The predict step (eq. 5), for every member."""
 
 import dataclasses
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 
-from bnn_drift._filter.gamma import Gamma
-from bnn_drift._filter.members import each, slices
+from bnn_drift._filter.members import each, indices, slices
 from bnn_drift._filter.spec import Spec
 from bnn_drift._filter.state import State
+from bnn_drift._filter.step.gamma import Gamma
 from bnn_drift._math import Gaussian
 from bnn_drift._util import PyTree, Sites, take
 from bnn_drift.inference import Calibration, Prediction
@@ -17,16 +18,17 @@ from bnn_drift.inference import Calibration, Prediction
 def drift(spec: Spec, state: State, gamma: Gamma) -> State:
     """Push each member's belief, and its calibration, through the kernel."""
 
-    def member(belief: Gaussian, calibration: Calibration | None, forget: Sites) -> PyTree:
-        prior = spec.prior(state._prior_mean, calibration)
+    def member(index: Any, belief: Gaussian, calibration: PyTree, forget: Sites) -> PyTree:
+        prior = spec.prior(state._prior_mean, index)
         return belief.drift(prior, forget), fade(spec, calibration, forget)
 
-    belief, calibration = each(member, state._belief, state._calibration, gamma.forget)
+    own = state._belief, state._calibration, gamma.forget
+    belief, calibration = each(member, indices(own), *own)
     return dataclasses.replace(state, _belief=belief, _calibration=calibration)
 
 
 def fade(spec: Spec, calibration: Calibration | None, forget: Sites) -> Calibration | None:
-    if calibration is None or not calibration.names:
+    if calibration is None:
         return calibration
     return calibration.drift(spec.layers.average(forget, spec.model.template)[0])
 

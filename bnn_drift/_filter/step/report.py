@@ -5,14 +5,14 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from bnn_drift._filter import mixture
-from bnn_drift._filter.guards import Lesson, Outcome
 from bnn_drift._filter.members import each
-from bnn_drift._filter.rates import learned_rates
 from bnn_drift._filter.results import Info
-from bnn_drift._filter.scores import Scores, nan_as_impossible
 from bnn_drift._filter.spec import Spec
 from bnn_drift._filter.state import State
+from bnn_drift._filter.step import mixture
+from bnn_drift._filter.step.guards import Lesson, Outcome
+from bnn_drift._filter.step.rates import learned_rates
+from bnn_drift._filter.step.scores import Scores, nan_as_impossible
 from bnn_drift._util import PyTree, Sites, key_for, where_rows
 from bnn_drift.inference import Batch
 

@@ -6,10 +6,10 @@ import functools
 import jax
 import jax.numpy as jnp
 
-from bnn_drift._filter.gamma import Gamma, join_groups
-from bnn_drift._filter.members import each, slices
+from bnn_drift._filter.members import each, indices, slices
 from bnn_drift._filter.spec import Spec
 from bnn_drift._filter.state import State
+from bnn_drift._filter.step.gamma import Gamma, join_groups
 from bnn_drift._filter.validation import check_floats
 from bnn_drift._math import Passage
 from bnn_drift._util import PyTree, Sites, take
@@ -26,9 +26,7 @@ def learn_rates(
         return rule.review(carry, Passage(**stages), batch.observed.any())
 
     stages = {
-        "prior": jax.vmap(functools.partial(spec.prior, state._prior_mean), axis_size=spec.members)(
-            state._calibration
-        ),
+        "prior": jax.vmap(functools.partial(spec.prior, state._prior_mean))(indices(gamma.forget)),
         "before": state._belief,
         "forget": gamma.forget,
         "predicted": prediction.belief,

@@ -1,0 +1,1 @@
+"""One filtering step, in `step`, and a file for each of its calls."""

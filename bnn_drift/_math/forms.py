@@ -1,0 +1,75 @@
+"""The forms that a covariance can take, and moving a belief from one to another."""
+
+import dataclasses
+from typing import Literal, TypeAlias
+
+import jax.numpy as jnp
+
+from bnn_drift._math.diagonal import Diagonal
+from bnn_drift._math.full import Full
+from bnn_drift._math.gaussian import Gaussian, flatten
+from bnn_drift._math.kalman import SMALLEST_VARIANCE
+from bnn_drift._math.last_layer import LastLayer
+from bnn_drift._math.low_rank import LowRank
+from bnn_drift._math.square_root import SquareRoot
+from bnn_drift._util import Sites
+
+Kind: TypeAlias = Literal["diagonal", "full", "square_root", "low_rank", "last_layer"]
+_CLASSES: dict[Kind, type[Gaussian]] = {
+    "diagonal": Diagonal,
+    "full": Full,
+    "square_root": SquareRoot,
+    "low_rank": LowRank,
+    "last_layer": LastLayer,
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Form:
+    """How a belief holds its covariance."""
+
+    kind: Kind = "diagonal"
+    rank: int = 0
+    """Of "low_rank", and no more than there are parameters."""
+    block: frozenset[str] = frozenset()
+    """The sites on which "last_layer" is full."""
+
+    @property
+    def is_full(self) -> bool:
+        return self.kind in ("full", "square_root")
+
+    def holds(self, belief: Gaussian) -> bool:
+        """Whether a belief, or a stack of them, has this form."""
+        if isinstance(belief, LowRank) and belief.factor.shape[-2] != self.rank:
+            return False
+        if isinstance(belief, LastLayer) and belief.mean.keys() - belief.variance != self.block:
+            return False
+        return type(belief) is _CLASSES[self.kind]
+
+    def independent(self, mean: Sites, variance: Sites) -> Gaussian:
+        """A belief with no correlations yet. Variances need only broadcast against the means."""
+        variance = {
+            name: jnp.full(mean[name].shape, jnp.maximum(own, SMALLEST_VARIANCE), float)
+            for name, own in variance.items()
+        }
+        return self.of(Diagonal(mean=mean, variance=variance))
+
+    def of(self, belief: Gaussian) -> Gaussian:
+        """The belief with the same marginals, and the correlations that this form has room for."""
+        if self.holds(belief):
+            return belief
+        mean, variance = belief.mean, belief.marginal_variance()
+        if self.kind == "diagonal":
+            return Diagonal(mean=mean, variance=variance)
+        if self.kind == "full":
+            return Full(mean=mean, covariance=belief.matrix())
+        if self.kind == "square_root":
+            return SquareRoot(mean=mean, factor=belief.root())
+        if self.kind == "last_layer":
+            outside = {name: own for name, own in variance.items() if name not in self.block}
+            return LastLayer(mean=mean, variance=outside, covariance=belief.among(self.block))
+        rows = belief.sharpest_directions(self.rank)
+        factor = jnp.pad(rows, [(self.rank - len(rows), 0), (0, 0)])
+        shape = LowRank(mean=mean, base=jnp.ones(factor.shape[1]), factor=factor)
+        base = flatten(variance, mean) / flatten(shape.marginal_variance(), mean)
+        return dataclasses.replace(shape, base=base)
