@@ -1,12 +1,12 @@
 """Writing a file whole or not at all."""
 
 import contextlib
+import os
 import secrets
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
-
-from boltons.fileutils import atomic_save
 
 
 @contextlib.contextmanager
@@ -16,7 +16,12 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
     # A name of its own, so that neither a killed writer nor a concurrent one is in the way.
     partial = path.with_name(f".{path.name[:50]}.{secrets.token_hex(4)}.partial")
     try:
-        with atomic_save(str(path), part_file=partial.name) as file:
+        with partial.open("x+b") as file:
+            with contextlib.suppress(FileNotFoundError):
+                shutil.copymode(path, partial)
             yield file
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(partial, path)
     finally:
-        partial.unlink(missing_ok=True)  # boltons leaves it if the disk fills at the last flush
+        partial.unlink(missing_ok=True)
