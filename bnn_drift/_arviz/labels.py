@@ -17,6 +17,31 @@ def safe(name: str) -> str:
     return name.replace("/", ".")
 
 
+def storable(labels: Any) -> np.ndarray:
+    """Labels as what NetCDF can hold: numbers, dates in UTC, time spans, or else text."""
+    import pandas as pd
+
+    values = np.asarray(labels)
+    if values.dtype.kind in "biuMmSU":
+        return values
+    if values.dtype.kind == "f":
+        return values.astype(np.promote_types(values.dtype, np.float32))
+    values = values.astype(object)
+    present = ~pd.isna(values)
+    kind = pd.api.types.infer_dtype(values[present])
+    if kind == "period":
+        values[present], kind = [period.start_time for period in values[present]], "datetime"
+    if kind in ("date", "datetime", "datetime64"):
+        return pd.to_datetime(values, utc=True).tz_localize(None).to_numpy()
+    if kind in ("timedelta", "timedelta64"):
+        return pd.to_timedelta(values).to_numpy()
+    if kind in ("integer", "floating", "mixed-integer-float", "decimal"):
+        return pd.to_numeric(np.where(present, values, np.nan))
+    if all(hasattr(value, "calendar") for value in values):  # cftime's, which xarray encodes
+        return values
+    return np.array([str(value) for value in values])
+
+
 @dataclasses.dataclass(frozen=True)
 class Variable:
     values: Any
@@ -57,11 +82,7 @@ class Labels:
                 f"coords[{dim!r}] has shape {np.shape(values)}, but that dimension has {size} "
                 "entries"
             )
-        values = np.asarray(values)
-        # Dates with a time zone come as objects, which NetCDF cannot hold; this gives them in UTC.
-        if values.dtype == object and getattr(values[0], "tzinfo", None) is not None:
-            values = np.array([round(date.timestamp() * 1e6) for date in values], "datetime64[us]")
-        return values
+        return storable(values)
 
     def dataset(self, variables: Mapping[str, Variable], **own_coords: Any) -> Any:
         import xarray as xr

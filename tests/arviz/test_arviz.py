@@ -1,6 +1,8 @@
 """These run under whichever ArviZ is installed; CI has one of each major version."""
 
 import dataclasses
+import datetime
+import decimal
 import functools
 
 import arviz as az
@@ -11,6 +13,7 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pandas as pd
+import polars as pl
 import pytest
 import xarray as xr
 from flax import nnx
@@ -232,10 +235,35 @@ def test_netcdf_round_trip(make, tmp_path):
         xr.testing.assert_equal(before[name], after[name])
 
 
-def test_dates_with_a_time_zone_can_be_written(tmp_path):
-    idata = export(coords={"row": DAYS.tz_localize("Etc/GMT-2")})
-    idata.to_netcdf(str(tmp_path / "run.nc"))
-    np.testing.assert_array_equal(idata.observed_data["row"], DAYS - pd.Timedelta(hours=2))
+MONTHS = pd.period_range("2024-01", periods=ROWS, freq="M")
+FIRSTS = np.datetime64("2024-01") + np.arange(ROWS)
+ZONED, COUNT = DAYS.tz_localize("Etc/GMT-2"), list(range(ROWS))
+LABELS = {
+    "zoned": (ZONED, DAYS - pd.Timedelta(hours=2)),
+    "zoned with a gap": (ZONED[1:].insert(0, pd.NaT), [None, *DAYS[1:] - pd.Timedelta(hours=2)]),
+    "periods": (MONTHS, FIRSTS),
+    "categories of periods": (pd.Categorical(MONTHS), FIRSTS),
+    "dates": (DAYS.date, DAYS),
+    "datetimes": (list(DAYS.to_pydatetime()), DAYS),
+    "polars dates": (pl.Series(list(DAYS.date)), DAYS),
+    "spans": (list((DAYS - DAYS[0]).to_pytimedelta()), np.array(COUNT, "m8[D]")),
+    "times": ([datetime.time(hour) for hour in COUNT], [f"{hour:02}:00:00" for hour in COUNT]),
+    "intervals": (pd.interval_range(0, ROWS), [f"({n}, {n + 1}]" for n in COUNT]),
+    "categories": (pd.Categorical(list("ab" * 6)), list("ab" * 6)),
+    "decimals": ([decimal.Decimal(n) / 4 for n in COUNT], np.arange(ROWS) / 4),
+    "nullable": (pd.array([None, *COUNT[1:]], "Int64"), [np.nan, *COUNT[1:]]),
+    "mixed": (pd.Index(["all", *COUNT[1:]]), ["all", *map(str, COUNT[1:])]),
+    "tuples": (pd.MultiIndex.from_product([["a"], COUNT]), [f"('a', {n})" for n in COUNT]),
+}
+
+
+@pytest.mark.parametrize("kind", LABELS)
+def test_any_labels_can_be_written(kind, tmp_path):
+    given, expected = LABELS[kind]
+    export(history=fitted()[2], coords={"row": given, "step": given}).to_netcdf(tmp_path / "run.nc")
+    for group, dim in (("observed_data", "row"), ("drift", "step")):
+        with xr.open_dataset(tmp_path / "run.nc", group=group, decode_timedelta=True) as read:
+            assert read.indexes[dim].equals(pd.Index(expected))
 
 
 @pytest.mark.parametrize(
