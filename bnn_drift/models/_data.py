@@ -1,5 +1,6 @@
 """Turning what users pass as data into arrays, with errors that name the cause."""
 
+import datetime
 import warnings
 from collections.abc import Mapping
 from typing import Any
@@ -13,6 +14,8 @@ from bnn_drift.models._model import Model
 from bnn_drift.models._program import Program
 
 _ROWS_CHECKED_AT_ONCE = 256
+_SPANS = (datetime.timedelta, np.timedelta64)
+_DATES = (datetime.date, datetime.time, np.datetime64)
 
 
 def as_array(name: str, value: Any) -> Any:
@@ -21,32 +24,65 @@ def as_array(name: str, value: Any) -> Any:
         return value
     if isinstance(value, list | tuple) and is_traced(value):
         return jnp.asarray(value)
-    if isinstance(value, np.ma.MaskedArray):
-        value = np.ma.filled(value.astype(float), np.nan)
+    # A table's own conversion may cast its dates to the type of its numbers, as Polars' does.
+    if wrong := other_than_numbers(value):
+        raise TypeError(
+            f"{name} must be an array of numbers, and its columns {wrong} hold something "
+            "else. Leave them out, or use bd.Learner, which reads text and dates."
+        )
     try:
         array = np.asarray(value)
-        if array.dtype == object and value is not None:
-            array = array.astype(float)
     except (TypeError, ValueError) as error:
-        if wrong := other_than_numbers(value):
-            raise TypeError(
-                f"{name} must be an array of numbers, and its columns {wrong} hold something "
-                "else. Leave them out, or use bd.Learner, which reads text and dates."
-            ) from None
         raise TypeError(f"{name} must be an array of numbers: {error}") from None
-    if array.dtype.kind == "m":
+    _refuse_times(name, array)
+    if array.dtype == object and value is not None:
+        array = _from_objects(name, array)
+    if array.dtype.kind not in "biuf":
+        raise TypeError(f"{name} must be an array of numbers, got dtype {array.dtype}")
+    if isinstance(value, np.ma.MaskedArray):
+        return np.where(np.ma.getmaskarray(value), np.nan, array.astype(float))
+    return array
+
+
+def _refuse_times(name: str, array: np.ndarray) -> None:
+    """NumPy would cast its own to a count of whatever unit they happen to have."""
+    kinds = set(map(type, array.flat)) if array.dtype == object else {array.dtype.type}
+    if any(issubclass(kind, _DATES) for kind in kinds):
+        raise TypeError(
+            f"{name} must be an array of numbers, but holds dates or times; subtract a start and "
+            "divide by a unit, such as np.timedelta64(1, 'D')"
+        )
+    if any(issubclass(kind, _SPANS) for kind in kinds):
         raise TypeError(
             f"{name} holds time spans; divide by a unit, such as np.timedelta64(1, 'D')"
         )
-    if array.dtype.kind not in "biuf":
-        raise TypeError(f"{name} must be an array of numbers, got dtype {array.dtype}")
-    return array
+
+
+def _from_objects(name: str, array: np.ndarray) -> np.ndarray:
+    """Floats, with NaN for None and for pandas' NA."""
+    import pandas as pd
+
+    try:
+        return np.where(pd.isna(array), np.nan, array).astype(float)
+    except (TypeError, ValueError) as error:
+        raise TypeError(f"{name} must be an array of numbers: {error}") from None
+
+
+def column_names(table: Any) -> list[Any]:
+    """Those of a pandas, Polars or PyArrow table. Anything else has none."""
+    # In this order, since PyArrow's `columns` are the arrays themselves.
+    offered = [own for own in ("column_names", "columns") if hasattr(type(table), own)]
+    return list(getattr(table, offered[0])) if offered else []
 
 
 def other_than_numbers(table: Any) -> list[Any]:
     """The names of a table's columns that do not convert to numbers."""
-    wrong = []
-    for column in getattr(table, "columns", ()):
+    names, wrong = column_names(table), []
+    dtypes = getattr(table, "dtypes", [None] * len(names)) if names else ()
+    for column, dtype in zip(names, dtypes, strict=True):
+        # Taking out every column of a wide pandas frame would cost more than a step.
+        if isinstance(dtype, np.dtype) and dtype.kind in "biuf":
+            continue
         try:
             as_array("column", np.asarray(table[column]))
         except TypeError:
@@ -87,8 +123,8 @@ def _labelled(x: PyTree) -> dict[str, Any]:
 
 def in_layout(model: Model, x: Any) -> PyTree:
     """Inputs with the names and row shapes that the model was made with."""
-    if isinstance(model.example_x, dict) and hasattr(x, "columns"):
-        x = {name: x[name] for name in x.columns if name in model.example_x} or x
+    if isinstance(model.example_x, dict):
+        x = {name: x[name] for name in column_names(x) if name in model.example_x} or x
     x = as_inputs(x)
     got, wanted = (sorted(t) if isinstance(t, dict) else "one array" for t in (x, model.example_x))
     if got != wanted:
@@ -168,7 +204,7 @@ def _cast(array: Any, dtype: Any) -> Any:
 def side_by_side(program: Program, y: Any) -> Any:
     """Several targets, from a dict or a table, as one array of shape (rows, D)."""
     names = [name for name, _, _ in program.targets]
-    if not (isinstance(y, Mapping) or hasattr(y, "columns")) or any(n not in y for n in names):
+    if not set(names).issubset(y if isinstance(y, Mapping) else column_names(y)):
         raise TypeError(f"The model observes several sites, so y must be a dict with {names}")
     arrays = {name: as_array(f"y[{name!r}]", y[name]) for name in names}
     rows = len(jnp.atleast_1d(arrays[names[0]]))

@@ -1,5 +1,6 @@
 """Inputs that index an array, and inputs that come as a table."""
 
+import datetime
 import functools
 
 import jax
@@ -8,6 +9,8 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 
 import bnn_drift as bd
@@ -127,3 +130,75 @@ def test_a_model_that_cannot_take_the_inputs_says_how_it_was_called():
     model, x = functools.partial(shops, None), dict(TABLE[["shop", "price"]])
     with pytest.raises(TypeError, match=r"\(shop, price, sales\).*\(price=, shop=, y=\).*target="):
         bd.models.from_numpyro(model, x, TABLE.sales)
+
+
+LIBRARIES = pytest.mark.parametrize("make", [pd.DataFrame, pl.DataFrame, pa.table])
+TIMES = [
+    datetime.date(2024, 1, 1),
+    datetime.datetime(2024, 1, 1),
+    datetime.datetime(2024, 1, 1, tzinfo=datetime.UTC),
+    datetime.timedelta(days=1),
+    datetime.time(12),
+]
+
+
+@pytest.fixture(scope="module")
+def plane():
+    return bd.Filter(bd.models.linear(2, noise=1.0, bias=False), bd.drift.fixed(1.0))
+
+
+@LIBRARIES
+@pytest.mark.parametrize("time", TIMES, ids=str)
+def test_times_are_never_taken_as_numbers(make, time, plane):
+    table, state = make({"when": [time] * 3, "price": [1.0, 2, 3]}), plane.init(KEY)
+    x, y = np.ones((3, 2)), np.ones(3)
+    for call in (
+        lambda: plane.step(state, table, y),
+        lambda: plane.run(state, table, y),
+        lambda: plane.run(state, x, y, at=table),
+        lambda: plane.moments(state, table),
+        lambda: plane.run(state, x, table),
+    ):
+        with pytest.raises(TypeError, match=r"columns \['when'\] hold something else"):
+            call()
+    with pytest.raises(TypeError, match=r"^y .*holds (dates or times|time spans)"):
+        plane.run(state, x, table["when"])
+    with pytest.raises(TypeError, match=r"^dt .*holds (dates or times|time spans)"):
+        plane.run(state, x, y, dt=table["when"])
+
+
+@pytest.mark.parametrize(
+    "y",
+    [
+        [np.timedelta64(1, "D"), 1.5],
+        [np.datetime64("2024-01-01"), None],
+        np.ma.masked_array(np.arange(2).astype("M8[D]")),
+    ],
+)
+def test_numpys_times_are_refused_in_any_container(y, plane):
+    with pytest.raises(TypeError, match=r"holds (dates or times|time spans)"):
+        plane.step(plane.init(KEY), np.ones((2, 2)), y)
+
+
+@pytest.mark.parametrize(
+    "make", [lambda columns: pd.DataFrame(columns).convert_dtypes(), pl.DataFrame, pa.table]
+)
+def test_a_null_is_a_missing_value(make, plane):
+    x = make({"a": [1, None, 0, 0], "b": [False, True, True, True]})
+    y = make({"y": [True, True, None, False]})["y"]
+    with pytest.warns(RuntimeWarning):
+        state, history = plane.run(plane.init(KEY), x, y)
+    assert np.isnan(history.log_predictive).tolist() == [False, True, True, False]
+    # Each weight has seen one whole row.
+    np.testing.assert_allclose(plane.posterior(state).mean["w"], [0.5, 0], atol=1e-5)
+    np.testing.assert_allclose(plane.posterior(state).scale["w"], 0.5**0.5, rtol=1e-4)
+
+
+@LIBRARIES
+def test_columns_are_picked_by_name_in_any_library(make, flt):
+    table = make(TABLE.to_dict("list"))
+    model = functools.partial(shops, lambda effect, shop: effect[shop])
+    made = bd.models.from_numpyro(model, table, table["sales"], target="sales")
+    assert made.example_x == {"price": 1.0, "shop": 0}
+    state, _ = flt.run(flt.init(KEY), table, table["sales"])
+    np.testing.assert_allclose(flt.posterior(state).mean["effect"], [0.5, 0, 0.8, 0], atol=1e-5)

@@ -77,9 +77,7 @@ def from_numpyro(
         program = _for_several_targets(program, y)
     y = _data.side_by_side(program, y) if program.targets else _data.as_array("y", y)
     signature = inspect.signature(model)
-    if hasattr(x, "columns"):
-        x = _columns_by_name(signature, program, x)
-    x, y = _complete_rows(_data.as_inputs(x), y)
+    x, y = _complete_rows(_data.as_inputs(_columns_by_name(signature, program, x)), y)
     if not _accepts(signature, program, x):
         inputs = ", ".join(f"{name}=" for name in x) if isinstance(x, dict) else "x"
         by_keyword = target or program.targets or isinstance(x, dict)
@@ -137,7 +135,7 @@ def _target_names(program: Program) -> list[str]:
 
 def _columns_by_name(signature: inspect.Signature, program: Program, table: Any) -> Any:
     """The columns that the model names, unless it takes the table as one matrix."""
-    offered = [name for name in table.columns if name not in _target_names(program)]
+    offered = [name for name in _data.column_names(table) if name not in _target_names(program)]
     named = {name: table[name] for name in offered if name in signature.parameters}
     if not named:
         return table
