@@ -9,6 +9,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.extend.core import Literal
 
 from bnn_drift._likelihoods import Likelihood
 from bnn_drift._util import (
@@ -20,7 +21,7 @@ from bnn_drift._util import (
     take,
     where_rows,
 )
-from bnn_drift.models._division import with_safe_division
+from bnn_drift.models._jaxprs import evaluate, under
 from bnn_drift.models._layers import Features, Graph, last_sites, structure_of
 from bnn_drift.models._priors import Transport
 from bnn_drift.models._program import Program, Run
@@ -29,6 +30,8 @@ from bnn_drift.models._structure import GENERAL, Structure
 from bnn_drift.models._tangent import Jacobian, Linearization
 
 _LARGEST_ROW_JACOBIAN = 2**14
+_TINY = 1e-18
+"""Below this, the square of a denominator leaves float32."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -67,7 +70,7 @@ class Model:
         default_factory=lambda: jax.default_matmul_precision.value or "default"
     )
     """Of a network's own products: the device's, unless JAX had a setting when this was made."""
-    recipe: Recipe | None = None
+    recipe: "Recipe[Model] | None" = None
     """How another process makes this model."""
     compiled: dict[Any, Any] = dataclasses.field(default_factory=dict, init=False)
     """The code compiled for this model. It is held here alone, so it goes when the model does."""
@@ -169,7 +172,7 @@ class Model:
         def safely(latents: Sites, row: PyTree) -> PyTree:
             if isinstance(row, Features):
                 return self.graph.run(latents, row)
-            return with_safe_division(split, latents, row)
+            return under(_safe_division, split)(latents, row)
 
         # So that the NumPyro function is traced once, however often a step evaluates it.
         return jax.jit(safely)
@@ -227,3 +230,21 @@ class Model:
         return {
             name: site.to_latent(priors[name], values[name]) for name, site in self.sites.items()
         }
+
+
+def _safe_division(jaxpr: Any, equation: Any, operands: list[Any]) -> list[Any]:
+    """The rule under which a quotient has no slope where its denominator vanishes.
+
+    NumPyro's negative binomial keeps only concentration / mean, so the likelihood never sees the
+    mean. At a mean of 0, as for a closed shop, that quotient's gradient would be 0 · ∞.
+    """
+    if (
+        equation.primitive.name != "div"
+        or isinstance(equation.invars[1], Literal)
+        or not jnp.issubdtype(equation.outvars[0].aval.dtype, jnp.floating)
+    ):
+        return evaluate(jaxpr, equation, operands)
+    top, bottom = operands
+    vanishes = jnp.abs(bottom) < _TINY
+    still = jax.lax.stop_gradient(top) / jax.lax.stop_gradient(bottom)
+    return [jnp.where(vanishes, still, top / jnp.where(vanishes, 1, bottom))]

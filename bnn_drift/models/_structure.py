@@ -1,17 +1,14 @@
 """The seam for a model's structure: the general path, which a faster one may override."""
 
 import functools
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from bnn_drift._math import quick_normal
 from bnn_drift._util import PyTree, Sites, count_rows
-from bnn_drift.models._tangent import Linearization, Probed
-
-if TYPE_CHECKING:
-    from bnn_drift.models._model import Model
+from bnn_drift.models._tangent import Differentiable, Linearization, Probed
 
 
 class Structure:
@@ -24,11 +21,11 @@ class Structure:
         """Whether finite inputs are known to give finite gradients."""
         return False
 
-    def floats_in_a_row(self, model: "Model") -> int:
+    def floats_in_a_row(self, model: Differentiable) -> int:
         """About how many numbers the tangent works with for each row."""
         return model.size * model.likelihood.size
 
-    def linearize(self, model: "Model", mean: Sites, x: PyTree) -> Linearization:
+    def linearize(self, model: Differentiable, mean: Sites, x: PyTree) -> Linearization:
         return Probed(mean=mean)
 
     def noise_shapes(self, mean: Sites, rows: int) -> list[tuple[int, ...]]:
@@ -36,7 +33,7 @@ class Structure:
         return [mean[name].shape for name in sorted(mean)]
 
     def outputs_given(
-        self, model: "Model", mean: Sites, variance: Sites, x: PyTree, noise: list[jax.Array]
+        self, model: Differentiable, mean: Sites, variance: Sites, x: PyTree, noise: list[jax.Array]
     ) -> tuple[jax.Array, Sites]:
         return model.outputs(self.perturb(mean, variance, noise), x)
 
@@ -46,7 +43,13 @@ class Structure:
         return {name: mean[name] + jnp.sqrt(variance[name]) * e for name, e in pairs}
 
     def draw_outputs(
-        self, model: "Model", mean: Sites, variance: Sites, x: PyTree, key: jax.Array, count: int
+        self,
+        model: Differentiable,
+        mean: Sites,
+        variance: Sites,
+        x: PyTree,
+        key: jax.Array,
+        count: int,
     ) -> tuple[jax.Array, Sites]:
         shapes = self.noise_shapes(mean, count_rows(x))
         outputs_given = functools.partial(self.outputs_given, model, mean, variance, x)

@@ -1,19 +1,39 @@
 """A model's Jacobian at a mean: written out, or as products with it where it would not fit."""
 
 from collections.abc import Collection
-from typing import TYPE_CHECKING, Protocol
+from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
 
+from bnn_drift._likelihoods import Likelihood
 from bnn_drift._math import flatten, matvec
 from bnn_drift._util import PyTree, Sites, along_rows, normal_like, pytree
 
-if TYPE_CHECKING:
-    from bnn_drift.models._model import Model
-
 _COVARIANCE_PROBES = 16
 _CURVATURE_PROBES = 4
+
+
+class Differentiable(Protocol):
+    """As much of a `Model` as its tangents and its structure need."""
+
+    @property
+    def likelihood(self) -> Likelihood: ...
+
+    @property
+    def template(self) -> Sites: ...
+
+    @property
+    def size(self) -> int: ...
+
+    @property
+    def structure(self) -> Any: ...
+
+    def row_outputs(self, latents: Sites, row: PyTree) -> tuple[jax.Array, Sites]: ...
+
+    def outputs(self, latents: Sites, x: PyTree) -> tuple[jax.Array, Sites]: ...
+
+    def shield(self, x: PyTree, counted: jax.Array) -> PyTree: ...
 
 
 @pytree
@@ -26,7 +46,7 @@ class Jacobian:
 
     @classmethod
     def at(
-        cls, model: "Model", mean: Sites, x: PyTree, names: Collection[str] | None = None
+        cls, model: Differentiable, mean: Sites, x: PyTree, names: Collection[str] | None = None
     ) -> "Jacobian":
         moving = {name: mean[name] for name in names or mean}
 
@@ -73,7 +93,7 @@ class Tangent(Protocol):
 class Linearization(Protocol):
     """What a tangent needs of a pass through the model, as a pytree that can be kept."""
 
-    def on(self, model: "Model", x: PyTree, counted: jax.Array | None = None) -> Tangent:
+    def on(self, model: Differentiable, x: PyTree, counted: jax.Array | None = None) -> Tangent:
         """The tangent, on the inputs of that pass. Rows that do not count cannot spoil it."""
         ...
 
@@ -84,7 +104,7 @@ class Probed:
 
     mean: Sites
 
-    def on(self, model: "Model", x: PyTree, counted: jax.Array | None = None) -> Tangent:
+    def on(self, model: Differentiable, x: PyTree, counted: jax.Array | None = None) -> Tangent:
         return ProbedTangent(model, self.mean, x if counted is None else model.shield(x, counted))
 
 
@@ -92,7 +112,7 @@ class ProbedTangent:
     """In all sites, or the named ones. Random probes estimate the quadratic forms without bias."""
 
     def __init__(
-        self, model: "Model", mean: Sites, x: PyTree, names: Collection[str] | None = None
+        self, model: Differentiable, mean: Sites, x: PyTree, names: Collection[str] | None = None
     ) -> None:
         self._mean = {name: mean[name] for name in names or mean}
         self.eta, self._push, self.unlearned = jax.linearize(

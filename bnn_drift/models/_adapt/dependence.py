@@ -7,8 +7,7 @@ import jax
 from jax.extend.core import Literal
 
 from bnn_drift._util import PyTree
-
-_PLAIN_CALLS = ("jit", "remat2", "checkpoint")
+from bnn_drift.models._jaxprs import PLAIN_CALLS, bodies
 
 
 def dependence(function: Callable[[dict[str, PyTree]], PyTree], inputs: dict[str, PyTree]) -> Any:
@@ -35,7 +34,7 @@ def sources_of(
 
     for equation in jaxpr.eqns:
         incoming = read(equation.invars)
-        if equation.primitive.name in _PLAIN_CALLS:
+        if equation.primitive.name in PLAIN_CALLS:
             outgoing = _follow(calls(equation, incoming)[0][0], incoming)
         else:
             outgoing = [union(incoming)] * len(equation.outvars)
@@ -49,21 +48,13 @@ def _follow(jaxpr: Any, sources: Sequence[frozenset[str]]) -> list[frozenset[str
 
 def calls(equation: Any, sources: Sequence[frozenset[str]]) -> list[tuple[Any, Any, list[Any]]]:
     """The jaxprs that an equation runs, their constants, and the names behind their arguments."""
-    name, params = equation.primitive.name, equation.params
-    if name == "cond":
-        bodies, sources = params["branches"], sources[1:]
-    elif name == "while":
-        bodies = [params["cond_jaxpr"], params["body_jaxpr"]]
-    elif name in (*_PLAIN_CALLS, "scan", "custom_jvp_call", "custom_vjp_call", "closed_call"):
-        bodies = [params.get("jaxpr") or params["call_jaxpr"]]
-    else:
-        return []
-    found = []
-    for body in bodies:
-        jaxpr = getattr(body, "jaxpr", body)
-        # A loop may pass any of its arguments on to any other.
-        own = [union(sources)] * len(jaxpr.invars) if name in ("scan", "while") else list(sources)
-        found.append((jaxpr, getattr(body, "consts", []), own))
+    name, found = equation.primitive.name, []
+    for jaxpr, consts in bodies(equation):
+        if name in ("scan", "while"):  # a loop may pass any of its arguments on to any other
+            own = [union(sources)] * len(jaxpr.invars)
+        else:
+            own = list(sources[1:] if name == "cond" else sources)
+        found.append((jaxpr, consts, own))
     return found
 
 

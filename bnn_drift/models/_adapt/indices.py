@@ -16,7 +16,7 @@ from jax.lax import GatherScatterMode
 
 from bnn_drift._util import PyTree
 from bnn_drift.models._adapt.dependence import calls, sources_of, walk
-from bnn_drift.models._division import evaluate
+from bnn_drift.models._jaxprs import evaluate, interpret, scan_parts
 from bnn_drift.models._model import Model
 
 _INPUT = frozenset("x")
@@ -59,28 +59,23 @@ def _run(
     jaxpr: Any, consts: Sequence[Any], arguments: Sequence[Any], sources: Sequence[frozenset[str]]
 ) -> tuple[list[Any], jax.Array]:
     """A jaxpr's results, and whether it indexed amiss on the way."""
-    values = dict(zip((*jaxpr.constvars, *jaxpr.invars), (*consts, *arguments), strict=True))
-    behind = sources_of(jaxpr, sources)
+    behind, flags = sources_of(jaxpr, sources), [jnp.array(False)]
     made_by = {variable: equation for equation in jaxpr.eqns for variable in equation.outvars}
 
-    def read(variables: Sequence[Any]) -> list[Any]:
-        return [v.val if isinstance(v, Literal) else values[v] for v in variables]
-
-    stray = jnp.array(False)
-    for equation in jaxpr.eqns:
-        operands, own = read(equation.invars), behind(equation.invars)
+    def checking(jaxpr: Any, equation: Any, operands: list[Any]) -> list[Any]:
+        own = behind(equation.invars)
         inner = calls(equation, own)
         if any(_looks_up(body, given) for body, _, given in inner):
             results, flag = _run_call(equation, operands, inner)
-        else:
-            results, flag = evaluate(jaxpr, equation, operands), False
-            if _is_look_up(equation, own):
-                flag = _is_outside(equation, operands)
-            elif _wraps(equation, made_by) and _INPUT & own[0]:
-                flag = jnp.any(operands[0])
-        stray |= flag
-        values.update(zip(equation.outvars, results, strict=True))
-    return read(jaxpr.outvars), stray
+            flags.append(flag)
+            return results
+        if _is_look_up(equation, own):
+            flags.append(_is_outside(equation, operands))
+        elif _wraps(equation, made_by) and _INPUT & own[0]:
+            flags.append(jnp.any(operands[0]))
+        return evaluate(jaxpr, equation, operands)
+
+    return interpret(checking, jaxpr, consts, arguments), functools.reduce(jnp.logical_or, flags)
 
 
 def _run_call(equation: Any, operands: list[Any], inner: list[Any]) -> tuple[list[Any], Any]:
@@ -102,25 +97,14 @@ def _run_call(equation: Any, operands: list[Any], inner: list[Any]) -> tuple[lis
         start = operands[second:], jnp.array(False)
         return jax.lax.while_loop(lambda now: run(0, *operands[:first], *now[0])[0][0], turn, start)
     if name == "scan":
-        # The arrays that a scan runs along are its last operands, and have an axis more than
-        # their slices. What it carries comes just before them, and first among its results.
-        def count_sliced(outer: Any, own: Any) -> int:
-            return sum(a.aval.ndim > b.aval.ndim for a, b in zip(outer, own, strict=True))
-
-        body = inner[0][0]
-        along = len(operands) - count_sliced(equation.invars, body.invars)
-        carried = len(body.outvars) - count_sliced(equation.outvars, body.outvars)
+        fixed, carried, along = scan_parts(equation, operands)
 
         def step(carry: list[Any], slices: list[Any]) -> tuple[list[Any], Any]:
-            results, flag = run(0, *operands[: along - carried], *carry, *slices)
-            return results[:carried], (results[carried:], flag)
+            results, flag = run(0, *fixed, *carry, *slices)
+            return results[: len(carry)], (results[len(carry) :], flag)
 
         carry, (stacked, flags) = jax.lax.scan(
-            step,
-            operands[along - carried : along],
-            operands[along:],
-            params["length"],
-            params["reverse"],
+            step, carried, along, params["length"], params["reverse"]
         )
         return [*carry, *stacked], flags.any()
     return run(0, *operands)

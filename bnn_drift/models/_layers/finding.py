@@ -4,7 +4,8 @@ import dataclasses
 from collections.abc import Collection
 from typing import Any
 
-from bnn_drift.models._layers.graph import PRODUCTS, Graph, variables
+from bnn_drift.models._jaxprs import variables
+from bnn_drift.models._layers.graph import PRODUCTS, Graph
 from bnn_drift.models._layers.layer import Convolution, Dense, Layer
 
 _KINDS: dict[str, Any] = dict(zip(PRODUCTS, (Dense, Convolution), strict=True))

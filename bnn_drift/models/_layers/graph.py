@@ -6,13 +6,11 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import jax
-from jax.extend.core import Literal
 
 from bnn_drift._util import PyTree, Sites, pytree
-from bnn_drift.models._division import evaluate
+from bnn_drift.models._jaxprs import evaluate, inline, read, under, variables
 
 PRODUCTS = ("dot_general", "conv_general_dilated")
-_CALLS = ("jit", "remat2", "checkpoint", "closed_call")
 
 Edit = Callable[[Callable[[Any], jax.Array], jax.Array], jax.Array]
 """(a way to read earlier variables, a variable's value) -> the value to go on with."""
@@ -37,9 +35,8 @@ class Graph:
     ) -> None:
         # The precision is written into the equations, whoever runs them later.
         with jax.default_matmul_precision(precision):
-            nested, shapes = jax.make_jaxpr(function, return_shape=True)(latents, row)
-            closed = jax.make_jaxpr(lambda *given: _inline(nested.jaxpr, nested.consts, given))(
-                *jax.tree.leaves((latents, row))
+            closed, shapes = jax.make_jaxpr(under(inline, function), return_shape=True)(
+                latents, row
             )
         self._jaxpr, self._results = closed.jaxpr, jax.tree.structure(shapes)
         self.constants = dict(zip(closed.jaxpr.constvars, closed.consts, strict=True))
@@ -103,12 +100,14 @@ class Graph:
         self, wanted: list[Any], given: dict[Any, Any], edits: Mapping[Any, Edit] | None = None
     ) -> list[jax.Array]:
         """The values of some variables, from those of others."""
-        equations = _needed_for(wanted, self.equations, given)
-        return _interpret(self._jaxpr, equations, self.constants | given, wanted, edits or {})
-
-
-def variables(operands: Iterable[Any]) -> list[Any]:
-    return [operand for operand in operands if not isinstance(operand, Literal)]
+        values = self.constants | given
+        earlier = functools.partial(read, values)
+        for equation in _needed_for(wanted, self.equations, given):
+            results = evaluate(self._jaxpr, equation, list(map(earlier, equation.invars)))
+            for variable, result in zip(equation.outvars, results, strict=True):
+                edit = edits and edits.get(variable)
+                values[variable] = edit(earlier, result) if edit else result
+        return list(map(earlier, wanted))
 
 
 def _needed_for(wanted: list[Any], equations: list[Any], known: Iterable[Any] = ()) -> list[Any]:
@@ -119,30 +118,3 @@ def _needed_for(wanted: list[Any], equations: list[Any], known: Iterable[Any] = 
             kept.append(equation)
             needed.update(set(variables(equation.invars)) - known)
     return kept[::-1]
-
-
-def _inline(jaxpr: Any, constants: Iterable[Any], arguments: Iterable[Any]) -> list[Any]:
-    given = zip((*jaxpr.constvars, *jaxpr.invars), (*constants, *arguments), strict=True)
-    return _interpret(jaxpr, jaxpr.eqns, dict(given), jaxpr.outvars, {})
-
-
-def _interpret(
-    jaxpr: Any,
-    equations: list[Any],
-    values: dict[Any, Any],
-    wanted: list[Any],
-    edits: Mapping[Any, Edit],
-) -> list[Any]:
-    def read(variable: Any) -> Any:
-        return variable.val if isinstance(variable, Literal) else values[variable]
-
-    for equation in equations:
-        operands = [read(variable) for variable in equation.invars]
-        if equation.primitive.name in _CALLS:
-            body = equation.params.get("jaxpr") or equation.params["call_jaxpr"]
-            results = _inline(getattr(body, "jaxpr", body), getattr(body, "consts", ()), operands)
-        else:
-            results = evaluate(jaxpr, equation, operands)
-        for variable, result in zip(equation.outvars, results, strict=True):
-            values[variable] = edits[variable](read, result) if variable in edits else result
-    return [read(variable) for variable in wanted]

@@ -3,22 +3,20 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from bnn_drift._math import SMALLEST_VARIANCE
 from bnn_drift._util import PyTree, Sites, count_rows
+from bnn_drift.models._jaxprs import bodies
 from bnn_drift.models._layers.finding import find_layers
 from bnn_drift.models._layers.graph import Graph
 from bnn_drift.models._layers.layer import Layer
 from bnn_drift.models._layers.tangent import Pass
 from bnn_drift.models._structure import GENERAL, Structure
-from bnn_drift.models._tangent import Linearization
-
-if TYPE_CHECKING:
-    from bnn_drift.models._model import Model
+from bnn_drift.models._tangent import Differentiable, Linearization
 
 _MOST_OUTPUTS, _MOST_SENSITIVITIES = 128, 2**26
 """The tangent holds a backward pass for each output of each row."""
@@ -36,8 +34,7 @@ def structure_of(graph: Graph) -> Structure:
 def _operations(equations: list[Any]) -> Iterator[str]:
     for equation in equations:
         if equation.primitive.name in ("jit", "custom_jvp_call"):
-            body = equation.params.get("jaxpr") or equation.params["call_jaxpr"]
-            yield from _operations(getattr(body, "jaxpr", body).eqns)
+            yield from _operations(bodies(equation)[0][0].eqns)
         else:
             yield equation.primitive.name
 
@@ -52,7 +49,7 @@ class Layered(Structure):
         graph = self.graph
         return _TAME.issuperset(_operations(list(filter(graph.sees_inputs, graph.equations))))
 
-    def floats_in_a_row(self, model: "Model") -> int:
+    def floats_in_a_row(self, model: Differentiable) -> int:
         others = sum(site.size for site in self._others(model.template).values())
         return model.likelihood.size * (others + self._activations)
 
@@ -60,11 +57,11 @@ class Layered(Structure):
     def _activations(self) -> int:
         return sum(layer.positions * (layer.fan_in + layer.units) for layer in self.layers)
 
-    def linearize(self, model: "Model", mean: Sites, x: PyTree) -> Linearization:
+    def linearize(self, model: Differentiable, mean: Sites, x: PyTree) -> Linearization:
         outputs, sums = model.likelihood.size, sum(own.output.aval.size for own in self.layers)
         if outputs > _MOST_OUTPUTS or count_rows(x) * outputs * sums > _MOST_SENSITIVITIES:
             return super().linearize(model, mean, x)
-        return Pass.through(model, mean, x)
+        return Pass.through(model, self.graph, mean, x)
 
     def _others(self, sites: Sites) -> Sites:
         """The sites outside the layers, such as a noise scale."""
@@ -81,7 +78,7 @@ class Layered(Structure):
         return super().noise_shapes(self._drawn_once(mean), rows) + units
 
     def outputs_given(
-        self, model: "Model", mean: Sites, variance: Sites, x: PyTree, noise: list[jax.Array]
+        self, model: Differentiable, mean: Sites, variance: Sites, x: PyTree, noise: list[jax.Array]
     ) -> tuple[jax.Array, Sites]:
         """Local reparameterisation: every row keeps its law, but rows no longer share one θ."""
         once, by_row = noise[: -len(self.layers)], noise[-len(self.layers) :]

@@ -6,24 +6,22 @@ So a backward pass for each output, which stops at the layers' sums, gives the c
 import dataclasses
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from bnn_drift._math import linalg
 from bnn_drift._util import PyTree, Sites, add_up, along_rows, count_rows, pytree, static
-from bnn_drift.models._tangent import ProbedTangent
-
-if TYPE_CHECKING:
-    from bnn_drift.models._layers.layer import Layer
-    from bnn_drift.models._model import Model
+from bnn_drift.models._layers.graph import Graph
+from bnn_drift.models._layers.layer import Layer
+from bnn_drift.models._tangent import Differentiable, ProbedTangent
 
 _MOST_WRITTEN_OUT = 2**23
 """Slopes in the sites outside the layers. The largest sites beyond it are left to probes."""
 
 
-def _layers_of(model: "Model") -> dict[str, "Layer"]:
+def _layers_of(model: Differentiable) -> dict[str, Layer]:
     return {layer.site: layer for layer in model.structure.layers}
 
 
@@ -48,7 +46,7 @@ class Pass:
     probed: tuple[str, ...] = static()
 
     @classmethod
-    def through(cls, model: "Model", mean: Sites, x: PyTree) -> "Pass":
+    def through(cls, model: Differentiable, graph: Graph, mean: Sites, x: PyTree) -> "Pass":
         layers, outputs = _layers_of(model), model.likelihood.size
         inside = {name for layer in layers.values() for name in layer.sites}
         small, probed = _small_and_large(model, set(mean) - inside, count_rows(x))
@@ -56,7 +54,7 @@ class Pass:
         def nudged(nudges: Sites, others: Sites, row: PyTree) -> PyTree:
             patches = {}
 
-            def edit(layer: "Layer") -> Callable[..., jax.Array]:
+            def edit(layer: Layer) -> Callable[..., jax.Array]:
                 def add_nudge(read: Callable[[Any], jax.Array], sums: jax.Array) -> jax.Array:
                     patches[layer.site] = layer.patches(read(layer.input))
                     return sums + layer.as_output(nudges[layer.site])
@@ -64,7 +62,7 @@ class Pass:
                 return add_nudge
 
             edits = {layer.output: edit(layer) for layer in layers.values()}
-            eta, unlearned = model.graph.run(mean | others, row, edits)
+            eta, unlearned = graph.run(mean | others, row, edits)
             return eta, (eta, unlearned, patches)
 
         zeros = {name: jnp.zeros((own.positions, own.units)) for name, own in layers.items()}
@@ -95,7 +93,9 @@ class Pass:
             probed=tuple(probed),
         )
 
-    def on(self, model: "Model", x: PyTree, counted: jax.Array | None = None) -> "LayeredTangent":
+    def on(
+        self, model: Differentiable, x: PyTree, counted: jax.Array | None = None
+    ) -> "LayeredTangent":
         layers, kept = _layers_of(model), self
         if counted is not None and not model.structure.tame:
             factors = {name: getattr(self, name) for name in ("inputs", "sensitivity", "shared")}
@@ -109,7 +109,9 @@ class Pass:
         return LayeredTangent(self.eta, self.unlearned, parts)
 
 
-def _small_and_large(model: "Model", names: set[str], rows: int) -> tuple[list[str], list[str]]:
+def _small_and_large(
+    model: Differentiable, names: set[str], rows: int
+) -> tuple[list[str], list[str]]:
     ordered = sorted(names, key=lambda name: (model.template[name].size, name))
     room, count = _MOST_WRITTEN_OUT // (rows * model.likelihood.size), 0
     for name in ordered:
@@ -148,7 +150,7 @@ class LayeredTangent:
 class _Factored:
     """Layers with one position, whose Jacobian is input ⊗ sensitivity, and the written sites."""
 
-    def __init__(self, model: "Model", kept: Pass) -> None:
+    def __init__(self, model: Differentiable, kept: Pass) -> None:
         layers = _layers_of(model)
         self._layers = [(layers[name], kept.inputs[name]) for name in sorted(kept.inputs)]
         self._written, self._sensitivity = kept.written, kept.sensitivity
@@ -197,7 +199,7 @@ class _Factored:
 class _Shared:
     """A layer whose positions share its weights. Its Jacobian is formed for one row at a time."""
 
-    layer: "Layer"
+    layer: Layer
     patches: jax.Array
     sensitivity: jax.Array
 

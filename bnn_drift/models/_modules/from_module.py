@@ -4,7 +4,7 @@ import dataclasses
 import math
 import uuid
 from collections.abc import Callable, Mapping
-from typing import Any, Literal, TypeAlias, cast
+from typing import Any, Literal, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -144,7 +144,7 @@ def from_module(
         model = _build(*arguments)
         _data.check_indices(model, x)
         probe(model, x, np.repeat(head.example_targets(), count_rows(x), 0), frozenset())
-    return cast(ModuleModel, Recipe(_build, arguments, uuid.uuid4().hex).adopt(model))
+    return Recipe(_build, arguments, uuid.uuid4().hex).adopt(model)
 
 
 def _count_outputs(network: Network, x: PyTree) -> int:
