@@ -16,7 +16,7 @@ from jax.lax import GatherScatterMode
 
 from bnn_drift._util import PyTree
 from bnn_drift.models._adapt.dependence import calls, sources_of, walk
-from bnn_drift.models._jaxprs import evaluate, interpret, scan_parts
+from bnn_drift.models._jaxprs import evaluate, inline, interpret, scan_parts
 from bnn_drift.models._model import Model
 
 _INPUT = frozenset("x")
@@ -81,6 +81,10 @@ def _run(
 def _run_call(equation: Any, operands: list[Any], inner: list[Any]) -> tuple[list[Any], Any]:
     def run(index: int, *arguments: Any) -> tuple[list[Any], jax.Array]:
         body, consts, sources = inner[index]
+        if params.get("name") == "_take":
+            # It counts from the end in a nested `where`. A user's own `where` is left closed.
+            opened = jax.make_jaxpr(lambda *own: interpret(inline, body, consts, own))(*arguments)
+            body, consts = opened.jaxpr, opened.consts
         return _run(body, consts, arguments, sources)
 
     name, params = equation.primitive.name, equation.params
@@ -115,17 +119,20 @@ def _is_outside(equation: Any, operands: list[Any]) -> Any:
     last = np.subtract(equation.invars[0].aval.shape, params["slice_sizes"])
     if equation.primitive.name == "dynamic_slice":
         starts = jnp.stack([jnp.asarray(start, int) for start in operands[1:]])
-    elif _is_unguarded(params):
+    elif _is_unguarded(params, operands[0].dtype):
         starts, last = operands[1], last[list(params["dimension_numbers"].start_index_map)]
     else:
         return False
     return jnp.any((starts < 0) | (starts.astype(int) > last))
 
 
-def _is_unguarded(gather: dict[str, Any]) -> bool:
+def _is_unguarded(gather: dict[str, Any], dtype: Any) -> bool:
     """False if the user has said what a stray index means, with ``mode=`` or ``fill_value=``."""
     if gather["mode"] == GatherScatterMode.FILL_OR_DROP:
-        return bool(np.isnan(gather["fill_value"]))
+        fill = gather["fill_value"]  # by default NaN, True, or the integer that is farthest from 0
+        if jnp.issubdtype(dtype, jnp.integer):
+            return bool(fill == (jnp.iinfo(dtype).min or jnp.iinfo(dtype).max))
+        return bool(fill if dtype == np.bool_ else np.isnan(fill))
     # `vmap` turns a plain look-up into a clipping gather too, but one that collapses no axis.
     by_vmap = not gather["dimension_numbers"].collapsed_slice_dims
     return by_vmap or bool(gather["mode"] != GatherScatterMode.CLIP)
