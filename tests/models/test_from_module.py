@@ -7,6 +7,9 @@ import pytest
 from flax import nnx
 
 import bnn_drift as bd
+from bnn_drift.models._layers import Graph
+from bnn_drift.models._modules.frameworks import network_of
+from bnn_drift.models._modules.priors import priors_for
 from tests.models import zoo
 from tests.reference import KEY, assert_trees_close
 
@@ -46,6 +49,84 @@ def test_priors_follow_the_fan_in_in_both_frameworks():
     ]:
         np.testing.assert_allclose(model.sites[site].loc, loc)
         np.testing.assert_allclose(model.sites[site].scale, scale, rtol=1e-5)
+
+
+class Reused(nnx.Module):
+    """Applies a layer, or a stack of three, to 4 features."""
+
+    def __init__(self, make, use, stacked):
+        keys = jax.random.split(KEY, 3)
+        self.layer = (
+            nnx.vmap(lambda key: make(nnx.Rngs(key)))(keys) if stacked else make(nnx.Rngs(0))
+        )
+        self.head, self.use = nnx.Linear(4, 3, rngs=nnx.Rngs(0)), use
+
+    def __call__(self, x):
+        return self.head(self.use(self.layer, x))
+
+
+def dense(rngs):
+    return nnx.Linear(4, 4, rngs=rngs)
+
+
+def two_heads(rngs):
+    return nnx.LinearGeneral(4, (2, 4), rngs=rngs)
+
+
+def convolution(rngs):
+    return nnx.Conv(1, 1, 3, rngs=rngs)
+
+
+def bare(rngs):
+    return nnx.Param(jnp.ones((4, 4)))
+
+
+def scanned(layers, x):
+    return nnx.scan(lambda h, layer: layer(h), out_axes=nnx.Carry)(x, layers)
+
+
+def counted(stack, x):
+    return jax.lax.fori_loop(0, 3, lambda k, h: h @ stack[k], x)
+
+
+def recurrent(weights, x):
+    return jax.lax.scan(
+        lambda h, own: (h @ weights[...] + own[:, None], None), jnp.zeros(x.shape), x.T
+    )[0]
+
+
+@pytest.mark.parametrize(
+    ("make", "use", "stacked", "fan_in"),
+    [
+        (dense, scanned, True, 4),
+        (dense, lambda own, x: nnx.vmap(lambda layer: layer(x))(own).mean(0), True, 4),
+        (convolution, lambda own, x: scanned(own, x[..., None])[..., 0], True, 3),
+        (two_heads, lambda own, x: own(own(x).sum(1)).sum(1), False, 4),
+        (bare, lambda own, x: x @ own[...] @ own[...], False, 4),
+        (bare, lambda own, x: x @ own[0] @ own[1] @ own[2], True, 4),
+        (bare, counted, True, 4),
+        (bare, recurrent, False, 4),
+    ],
+)
+def test_fan_in_is_that_of_one_use_of_one_layer(make, use, stacked, fan_in):
+    network = network_of(Reused(make, use, stacked), None)
+    graph = Graph(lambda w, row: network(w, row[None]), network.weights, X[0], "highest")
+    priors = priors_for(network, graph, [own for own in network.weights if "layer" in own], 1, None)
+    assert priors
+    for prior in priors.values():
+        assert prior == (0, pytest.approx(fan_in**-0.5), True)
+
+
+def test_a_scanned_equinox_stack_has_the_prior_of_its_layers():
+    class Stack(eqx.Module):
+        layers: eqx.nn.Linear
+
+        def __call__(self, x):
+            return jax.lax.scan(lambda h, layer: (layer(h), None), x, self.layers)[0]
+
+    net = Stack(jax.vmap(lambda key: eqx.nn.Linear(4, 4, key=key))(jax.random.split(KEY, 3)))
+    for site in classifier(net, pretrained=True).sites.values():
+        np.testing.assert_allclose(site.scale, (2 / 4) ** 0.5, rtol=1e-5)
 
 
 def test_it_is_a_numpyro_model():

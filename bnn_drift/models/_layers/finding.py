@@ -1,16 +1,21 @@
 """Reading a model's layers off its graph."""
 
 import dataclasses
+import math
 from collections.abc import Collection
 from typing import Any
 
-from bnn_drift.models._jaxprs import variables
+import jax.numpy as jnp
+
+from bnn_drift.models._jaxprs import bodies, variables
 from bnn_drift.models._layers.graph import PRODUCTS, Graph
 from bnn_drift.models._layers.layer import Convolution, Dense, Layer
 
 _KINDS: dict[str, Any] = dict(zip(PRODUCTS, (Dense, Convolution), strict=True))
 _RESHAPES = ("reshape", "squeeze", "broadcast_in_dim", "convert_element_type", "copy")
 _REORDERINGS = (*_RESHAPES, "transpose", "rev")
+_SELECTIONS = (*_REORDERINGS, "slice", "dynamic_slice", "gather", "split", "unstack")
+_INPUT = object()
 
 
 def find_layers(graph: Graph) -> tuple[Layer, ...]:
@@ -57,6 +62,45 @@ def _follow(graph: Graph, variable: Any, through: Collection[str]) -> Any:
             break
         variable = reader.outvars[0]
     return variable
+
+
+def fan_ins(graph: Graph) -> dict[str, int]:
+    """How many terms are summed where each site, or a part of it, first multiplies an input.
+
+    Unlike a `Layer`, such a site may be used many times, in a loop, or be a stack of layers.
+    """
+    found: dict[str, int] = {}
+
+    def follow(equations: list[Any], marks: dict[Any, Any]) -> None:
+        """`marks` has a site's name for the variables that hold its entries, or else `_INPUT`."""
+        for equation in equations:
+            given = [marks.get(v) if variables([v]) else None for v in equation.invars]
+            name, mark = equation.primitive.name, _INPUT if _INPUT in given else None
+            if name in PRODUCTS and mark and isinstance(site := given[given[0] is mark], str):
+                found.setdefault(site, _terms(equation))
+            marks |= dict.fromkeys(equation.outvars, mark or (name in _SELECTIONS and given[0]))
+            for body, _ in bodies(equation)[name == "while" :]:
+                # A loop's state may start as zeros and take in the inputs later. A counter won't.
+                inner = {
+                    v: own or (jnp.issubdtype(v.aval.dtype, jnp.floating) and mark)
+                    for v, own in zip(body.invars[::-1], given[::-1], strict=False)
+                }
+                follow(body.eqns, inner)
+                results = zip(equation.outvars, body.outvars, strict=True)
+                marks |= {
+                    v: inner[own] for v, own in results if variables([own]) and inner.get(own)
+                }
+
+    sites = {variable: name for name, variable in graph.latents.items()}
+    follow(graph.equations, sites | dict.fromkeys(graph.inputs, _INPUT))
+    return found
+
+
+def _terms(product: Any) -> int:
+    """How many products are added up for each entry of the result."""
+    kernel, numbers = product.invars[1].aval, product.params["dimension_numbers"]
+    summed = numbers[0][1] if product.primitive.name == "dot_general" else numbers.rhs_spec[1:]
+    return math.prod(kernel.shape[axis] for axis in summed)
 
 
 def last_sites(graph: Graph) -> frozenset[str]:

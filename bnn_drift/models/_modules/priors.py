@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bnn_drift.models._layers import Graph, find_layers, last_sites
+from bnn_drift.models._layers import Graph, fan_ins, find_layers, last_sites
 from bnn_drift.models._modules.frameworks import Network, describe
 
 _LOOSE = 0.3
@@ -28,7 +28,7 @@ def priors_for(
 ) -> dict[str, Prior]:
     """Those of an untrained network. `last_bias` is a scale for the outputs' own intercepts."""
     layers, last = find_layers(graph), last_sites(graph)
-    traced = {name: layer.fan_in for layer in layers for name in layer.sites}
+    traced = fan_ins(graph) | {name: layer.fan_in for layer in layers for name in layer.sites}
 
     def fan_in(path: str, kind: str) -> int | None:
         if path in traced:
