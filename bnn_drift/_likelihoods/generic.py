@@ -18,7 +18,7 @@ from bnn_drift._likelihoods.base import (
     elementwise_constraint,
     unwrap,
 )
-from bnn_drift._math import linalg, standard_points
+from bnn_drift._math import lapack, linalg, standard_points
 from bnn_drift._util import Sites
 
 _FISHER_DRAWS = 128
@@ -134,6 +134,7 @@ class Generic(Likelihood):
         defined = ~jnp.isnan(each)
         return jax.nn.logsumexp(jnp.where(defined, each, -jnp.inf)) - jnp.log(jnp.sum(defined))
 
+    @lapack.guarded
     def _log_prob(self, eta: jax.Array, unlearned: Sites, y: jax.Array) -> jax.Array:
         # NumPyro's densities of logits have a kink at exactly 0, where their gradient is wrong.
         distribution = self.distribution(self.join(eta + 1e-20 * (eta == 0), unlearned))
@@ -147,11 +148,13 @@ class Generic(Likelihood):
         whole = seen.reshape(*self._batch_shape, -1).all(-1)
         return jnp.sum(jnp.where(whole, distribution.log_prob(value), 0))
 
+    @lapack.guarded
     def sample(self, key: jax.Array, eta: jax.Array, unlearned: Sites) -> jax.Array:
         drawn = super().sample(key, eta, unlearned)
         # An interval-censored target is a pair of bounds, and its draw is one exact value.
         return jnp.repeat(drawn, math.prod(self.shape) // drawn.size)
 
+    @lapack.guarded
     def moments(self, eta: jax.Array, unlearned: Sites) -> tuple[jax.Array, jax.Array]:
         distribution = self.distribution(self.join(eta, unlearned))
 

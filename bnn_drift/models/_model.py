@@ -12,6 +12,7 @@ import numpy as np
 from jax.extend.core import Literal
 
 from bnn_drift._likelihoods import Likelihood
+from bnn_drift._math import lapack
 from bnn_drift._util import (
     PyTree,
     Sites,
@@ -172,7 +173,7 @@ class Model:
         def safely(latents: Sites, row: PyTree) -> PyTree:
             if isinstance(row, Features):
                 return self.graph.run(latents, row)
-            return under(_safe_division, split)(latents, row)
+            return under(_safe_division, lapack.guarded(split))(latents, row)
 
         # So that the NumPyro function is traced once, however often a step evaluates it.
         return jax.jit(safely)
@@ -213,6 +214,7 @@ class Model:
         stand_in = take(x, jnp.argmax(counted)) if isinstance(x, Features) else self.example_x
         return where_rows(counted, x, stand_in)
 
+    @lapack.guarded
     def constrain(self, latents: Sites, x: PyTree = None, y: Any = None) -> Sites:
         """The values of the sites, and of the deterministic ones that the given data allow."""
         run = self.run(latents, x, y)
@@ -223,6 +225,7 @@ class Model:
             if needs <= given
         }
 
+    @lapack.guarded
     def unconstrain(self, values: Sites) -> Sites:
         """The latents that give these values of the sites."""
         x, y = jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], (self.example_x, self.example_y))

@@ -3,7 +3,10 @@
 import re
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+import numpyro
+import numpyro.distributions as dist
 import pytest
 
 import bnn_drift as bd
@@ -58,3 +61,48 @@ def test_a_full_covariance_network_cannot_deadlock_two_cores():
     state = jax.eval_shape(flt.init, jax.random.key(0))
     x, y = np.ones((64, 8), np.float32), np.ones(64, np.float32)
     assert all(np.prod(own) * own[-2] < 100_000 for own in stacked_calls(flt.step, state, x, y))
+
+
+def most_work(function, *args):
+    """Of any call of the CPU library on several matrices, found without compiling."""
+    text = jax.jit(function).lower(*args).as_text()
+    found = re.findall(
+        r"custom_call @lapack.* : \(tensor<(\S+)xf32>.* -> \(?tensor<(\S+)xf32>", text
+    )
+    shapes = [[tuple(map(int, shape.split("x"))) for shape in pair] for pair in found]
+    assert shapes
+    return max(np.prod(result) * given[-1] * (np.prod(given[:-2]) > 1) for given, result in shapes)
+
+
+@pytest.mark.parametrize(
+    ("function", "slope"),
+    [
+        (lambda a: jnp.linalg.slogdet(a)[1], np.linalg.inv),  # it has a custom derivative
+        (lambda a: jnp.trace(jnp.linalg.inv(a)), lambda a: -np.linalg.inv(a @ a)),
+        (lambda a: jnp.linalg.svd(a, compute_uv=False).sum(), lambda a: 0 * a + np.eye(5)),
+        (
+            lambda a: jax.lax.fori_loop(0, 2, lambda _, b: b + jnp.linalg.eigvalsh(a).sum(), 0.0),
+            lambda a: 0 * a + 2 * np.eye(5),
+        ),
+    ],
+)
+def test_anyones_linear_algebra_is_guarded_with_its_derivatives(function, slope):
+    matrices = definite(1000, size=5) + np.eye(5, dtype=np.float32)
+    slopes = jax.vmap(jax.grad(lapack.guarded(function)))
+    np.testing.assert_allclose(jax.jit(slopes)(matrices), slope(matrices), atol=1e-4)
+    assert most_work(slopes, matrices) < 100_000 < most_work(jax.vmap(function), matrices)
+
+
+def test_a_models_own_linear_algebra_and_its_likelihoods_cannot_deadlock():
+    def program(x, y=None):
+        scale = numpyro.sample("scale", dist.LogNormal())
+        covariance = np.eye(4) + scale * x[:, :, None] * x[:, None, :]
+        centre = numpyro.deterministic("centre", jnp.linalg.solve(covariance, x[..., None])[..., 0])
+        numpyro.sample("y", dist.MultivariateNormal(centre, covariance), obs=y)
+
+    x = RNG.normal(size=(2048, 4)).astype(np.float32)
+    model = bd.models.from_numpyro(program, x[:3], x[:3])
+    flt = bd.Filter(model, bd.drift.fixed(0.99))
+    state = jax.eval_shape(flt.init, jax.random.key(0))
+    assert most_work(flt.step, state, x, x) < 100_000
+    assert most_work(model.constrain, model.prior_loc(), x) < 100_000
