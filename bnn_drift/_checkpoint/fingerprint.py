@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from bnn_drift._checkpoint import archive, thresholds
-from bnn_drift._migrations import unfold
+from bnn_drift._migrations import as_it_was, unfold
 from bnn_drift._util import PyTree, Sites, take
 from bnn_drift.models import Model
 
@@ -44,6 +44,7 @@ def describe(model: Model) -> dict[str, Any]:
 
 def compare(saved: dict[str, Any], model: Model, version: int) -> Iterator[str]:
     """How a model differs from the one that a "model" section describes, the most telling first."""
+    model = as_it_was(model, saved["sites"], version)
     own = describe(model) if version > 1 else _describe(model, _probe_latents(model, version))
     yield from _differences(saved, own)
     if (then := saved.get("thresholds")) is not None:

@@ -1,5 +1,6 @@
 """Checkpoints of earlier versions. The numbers here describe old releases, and never change."""
 
+import copy
 import dataclasses
 import math
 from typing import Any
@@ -10,7 +11,7 @@ from scipy import special, stats
 
 from bnn_drift._math import Diagonal, Full, LowRank, flatten
 from bnn_drift._util import take
-from bnn_drift.models import Model
+from bnn_drift.models import Model, ModuleModel
 
 _MEDIAN_FOLDED = 0.6745
 _AUTO = [
@@ -35,6 +36,23 @@ def upgrade_checkpoint(saved: dict[str, Any], model: Model) -> dict[str, Any]:
     if version <= 2:
         saved = saved | _from_version_2(saved, model)
     return saved
+
+
+def as_it_was(model: Model, sites: dict[str, Any], version: int) -> Model:
+    """The model with the saved priors where versions 1 and 2 took a wrong fan-in.
+
+    Those are the weights of a module that are not used in just one product.
+    """
+    if version > 2 or not isinstance(model, ModuleModel):
+        return model
+    in_layers = {name for layer in model.structure.layers for name in layer.sites}
+    earlier = {}
+    for name in (model.sites.keys() & sites.keys()) - in_layers:
+        if sites[name]["shape"] == list(model.sites[name].shape):
+            own = earlier[name] = copy.copy(model.sites[name])
+            own.scale = np.asarray(sites[name]["prior_scale"])
+            own.loc = own.loc if model.pretrained else np.asarray(sites[name]["prior_loc"])
+    return dataclasses.replace(model, sites=model.sites | earlier) if earlier else model
 
 
 def _from_version_1(saved: dict[str, Any], model: Model) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from bnn_drift.models._data import check_targets as check_targets
 from bnn_drift.models._data import in_layout as in_layout
 from bnn_drift.models._data import readable as readable
 from bnn_drift.models._model import Model as Model
+from bnn_drift.models._modules import ModuleModel as ModuleModel
 from bnn_drift.models._modules import from_module
 from bnn_drift.models._networks import cnn, linear, mlp
 from bnn_drift.models._tabular import tabular as tabular

@@ -56,7 +56,7 @@ def built_in(
 
 
 def as_network(model: Model, weights: frozenset[str], usual_prior: bool) -> Model:
-    """Start the weights from a draw. A large network's usual prior is only a first guess."""
+    """Start the weights from a draw. The usual prior is only a first guess."""
     elastic = weights if usual_prior else frozenset()
     return dataclasses.replace(
         model, randomized=weights, elastic=elastic, expects_unit_scale=usual_prior

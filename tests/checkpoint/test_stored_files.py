@@ -3,6 +3,7 @@
 import pickle
 from pathlib import Path
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
@@ -88,3 +89,29 @@ def test_a_version_2_checkpoint_of_each_covariance_goes_on_as_it_did(name):
     # The program that saved it, under today's defaults.
     scores = todays.score(bd.load(path, todays), x[stored.LEARNED :], y[stored.LEARNED :])
     assert abs(np.mean(scores - then["score"])) < 0.05
+
+
+def test_a_scanned_network_saved_under_the_wrong_fan_in_opens():
+    from flax import nnx
+
+    class Scanned(nnx.Module):
+        def __init__(self, activation):
+            keys = jax.random.split(jax.random.key(0), 3)
+            self.blocks = nnx.vmap(lambda key: nnx.Linear(4, 4, rngs=nnx.Rngs(key)))(keys)
+            self.head, self.activation = nnx.Linear(4, 1, rngs=nnx.Rngs(0)), activation
+
+        def __call__(self, x):
+            @nnx.scan(in_axes=(nnx.Carry, 0), out_axes=nnx.Carry)
+            def through(hidden, block):
+                return self.activation(block(hidden))
+
+            return self.head(through(x, self.blocks))
+
+    path = FOLDER.with_name("version-2") / "scanned-network.ckpt"
+    x = np.float32(np.random.default_rng(0).normal(size=(32, 4)))
+    flt = bd.Filter(bd.models.from_module(Scanned(jnp.tanh), x), bd.drift.fixed(0.999))
+    with np.load(path.with_suffix(".npz")) as then:
+        found = flt.moments(bd.load(path, flt), x).mean
+        np.testing.assert_allclose(found, then["predictions"], atol=1e-4)
+    with pytest.raises(ValueError, match="different model"):
+        bd.load_filter(path, bd.models.from_module(Scanned(jnp.sin), x))

@@ -144,7 +144,7 @@ class Variational(Fitter):
             return self.block.log_likelihood(model, latents(own)) - distance / 2
 
         def site_values(points: jax.Array) -> jax.Array:
-            sites = jax.vmap(lambda own: model.run(latents(own)).values)(points)
+            sites = jax.vmap(lapack.guarded(lambda own: model.run(latents(own)).values))(points)
             return jnp.hstack([values.reshape(len(points), -1) for values in sites.values()])
 
         count = max(_LEAST_DRAWS, 20 * model.size)
