@@ -1,9 +1,13 @@
-"""The three real streams, and River's adaptive random forest on them."""
+"""The three real streams."""
 
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+
+import bnn_drift as bd
 
 # Each file's target, and the columns that index it or add up to it.
 COLUMNS = {
@@ -11,26 +15,32 @@ COLUMNS = {
     "weather": ("target", []),
     "bike": ("cnt", ["instant", "dteday", "yr", "casual", "registered"]),
 }
+CLASSES = ("elec", "weather")
 
 
-def load(folder: Path, name: str, rows: int | None = None) -> tuple[np.ndarray, np.ndarray]:
+class Stream(NamedTuple):
+    """The default network for a stream, and its rows, standardised from the past alone."""
+
+    model: Any
+    x: np.ndarray
+    y: np.ndarray
+    raw_y: np.ndarray
+    restore: Callable[[Any], np.ndarray]
+    """Takes predictions of `y` to the units of `raw_y`."""
+
+
+def read(folder: Path, name: str, rows: int | None = None) -> pd.DataFrame:
+    """The features, and the target in the column "y"."""
     target, ignored = COLUMNS[name]
-    table = pd.read_csv(folder / f"{name}.csv", nrows=rows).drop(columns=ignored)
-    return table.drop(columns=target).to_numpy(float), table[target].to_numpy(float)
+    table = pd.read_csv(folder / f"{name}.csv", nrows=rows)
+    return table.drop(columns=ignored).rename(columns={target: "y"})
 
 
-def forest_predictions(x: np.ndarray, y: np.ndarray, classify: bool, seed: int) -> np.ndarray:
-    """Prequential P(y = 1), or predicted values, with River's defaults and its own scaler."""
-    from river import forest, preprocessing
-
-    trees = forest.ARFClassifier(seed=seed) if classify else forest.ARFRegressor(seed=seed)
-    model, predictions = preprocessing.StandardScaler() | trees, []
-    for features, target in zip(x.tolist(), y.tolist(), strict=True):
-        row = dict(enumerate(features))
-        if classify:
-            shares = model.predict_proba_one(row)
-            predictions.append(shares.get(True, 0.0) if shares else 0.5)
-        else:
-            predictions.append(model.predict_one(row))
-        model.learn_one(row, target == 1 if classify else target)
-    return np.array(predictions, float)
+def standardized(folder: Path, name: str, rows: int | None = None) -> Stream:
+    table = read(folder, name, rows)
+    y = table.pop("y").to_numpy(float)
+    x = np.asarray(bd.streams.standardize(table.to_numpy(float)).values)
+    if name in CLASSES:
+        return Stream(bd.models.mlp(x.shape[1], likelihood="bernoulli"), x, y, y, np.asarray)
+    target = bd.streams.standardize(y, target=True)
+    return Stream(bd.models.mlp(x.shape[1]), x, np.asarray(target.values), y, target.restore)

@@ -8,6 +8,7 @@ import numpy as np
 
 import bnn_drift as bd
 from benchmarks._table import Table
+from benchmarks.hindsight import peers
 
 FEATURES, NOISE = 5, 0.5
 # The most regret allowed to the mean-field and the full covariance.
@@ -30,25 +31,13 @@ def simulate(gammas: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
     return x, y
 
 
-def kalman_log_predictive(x: np.ndarray, y: np.ndarray, gammas: np.ndarray) -> np.ndarray:
-    mean, covariance, scores = np.zeros(FEATURES), np.eye(FEATURES), []
-    for features, target, gamma in zip(x, y, gammas, strict=True):
-        mean, covariance = gamma * mean, gamma**2 * covariance + (1 - gamma**2) * np.eye(FEATURES)
-        cross = covariance @ features
-        variance, error = features @ cross + NOISE**2, target - features @ mean
-        scores.append(-0.5 * (error**2 / variance + np.log(2 * np.pi * variance)))
-        mean = mean + cross * error / variance
-        covariance = covariance - np.outer(cross, cross) / variance
-    return np.array(scores)
-
-
 def measure(flt: bd.Filter, kind: str, rows: int, seed: int) -> tuple[float, float, float]:
     """The oracle's log loss, the filter's, and the coverage of its 90% intervals."""
     gammas = true_gammas(kind, rows)
     x, y = simulate(gammas, seed)
     _, history = flt.run(flt.init(jax.random.key(seed)), x, y, num_samples=2000)
     return (
-        -kalman_log_predictive(x, y, gammas).mean(),
+        -peers.kalman(x, y, np.outer(gammas, np.ones(FEATURES)), NOISE).llf_obs.mean(),
         -np.mean(np.asarray(history.log_predictive)),
         bd.coverage(history, y),
     )

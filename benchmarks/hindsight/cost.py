@@ -37,21 +37,21 @@ def times(table: Table, options: argparse.Namespace) -> None:
 
 
 def real(table: Table, options: argparse.Namespace) -> None:
+    """Beside `auto`, whose own log loss `benchmarks.real_streams` reports."""
     drifts = {
         "auto": bd.drift.auto(),
         "adaptive": bd.drift.adaptive(),
         "both": [*bd.drift.auto(), bd.drift.adaptive()],
     }
-    for stream in _streams.COLUMNS:
-        x, y = _streams.load(options.data, stream)
-        x, likelihood = bd.streams.standardize(x).values, "bernoulli"
-        if stream == "bike":
-            y, likelihood = bd.streams.standardize(y, target=True).values, "gaussian"
-        model = bd.models.mlp(x.shape[1], likelihood=likelihood)
+    for name in _streams.COLUMNS:
+        stream = _streams.standardized(options.data, name)
         runs = [
-            functools.partial(flt.run, flt.init(jax.random.key(0)), x, y)
-            for flt in (bd.Filter(model, drift) for drift in drifts.values())
+            functools.partial(flt.run, flt.init(jax.random.key(0)), stream.x, stream.y)
+            for flt in (bd.Filter(stream.model, drift) for drift in drifts.values())
         ]
-        for name, run, own in zip(drifts, runs, race(*runs, repeats=3), strict=True):
-            result = f"{-np.nanmean(run()[1].log_predictive):.3f}; {1e6 * own.median / len(y):.0f}"
-            table.note(stream, name, "log loss; µs a row", "", result)
+        seconds = np.array([own.median for own in race(*runs, repeats=3)])
+        losses = np.array([-np.nanmean(run()[1].log_predictive) for run in runs])
+        found = zip(drifts, losses - losses[0], seconds / seconds[0], strict=True)
+        for drift, excess, ratio in list(found)[1:]:
+            result = f"{excess:+.3f}; {ratio:.1f}×"
+            table.note(name, drift, "log loss above auto's; time over auto's", "", result)

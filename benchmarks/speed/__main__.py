@@ -18,7 +18,6 @@ PARTS = river, cliffs, waiting, elbo, gauss_newton, soft_reset, throughput, scal
 def main() -> int:
     parts = {part.__name__: part for part in PARTS}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, help="the folder that holds elec.csv")
     parser.add_argument("--against", type=Path, help="another checkout, for the first result")
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     parser.add_argument("--repeats", type=int, default=5)

@@ -1,4 +1,4 @@
-"""The default filter against River's forest, a row at a time."""
+"""The default filter against River's forest for the same task, on the same rows, one at a time."""
 
 import argparse
 import functools
@@ -7,12 +7,13 @@ import jax
 import numpy as np
 
 import bnn_drift as bd
-from benchmarks import _streams
+from benchmarks import _river
 from benchmarks._table import Table
 from benchmarks.speed.cliffs import LIKELIHOODS, Cell
 from benchmarks.speed.timing import cells_of, race
 
 ROWS = 8192
+_CLASSIFYING = "bernoulli", "categorical"
 
 
 def _serve(flt: bd.Filter, state: bd.State, x: np.ndarray, y: np.ndarray) -> None:
@@ -21,26 +22,30 @@ def _serve(flt: bd.Filter, state: bd.State, x: np.ndarray, y: np.ndarray) -> Non
         info.prediction.item()  # a service waits for each answer
 
 
-def river(table: Table, options: argparse.Namespace) -> None:
-    if options.data is None:
-        table.note("Rows against River", "not run: give --data", "", "", "")
-        return
-    features, labels = (part[:ROWS] for part in _streams.load(options.data, "elec"))
-    forest = functools.partial(_streams.forest_predictions, features, labels, True, 0)
+def _forest(likelihood: str, rows: list[_river.Row], y: np.ndarray) -> np.ndarray:
+    classes = likelihood in _CLASSIFYING
+    learn = _river.probabilities if classes else _river.predictions
+    return learn(_river.forest_for(classes=classes, seed=0), rows, y)
 
+
+def river(table: Table, options: argparse.Namespace) -> None:
     for likelihood in LIKELIHOODS:
         cell = Cell(likelihood)
-        flt, (x, y) = cell.filter(), cell.rows(len(labels))
+        flt, (x, y) = cell.filter(), cell.rows(ROWS)
         given = flt.init(jax.random.key(0)), x, y
-        works = [forest, functools.partial(flt.run, *given)]
+        works = [
+            functools.partial(_forest, likelihood, _river.rows_of(x), y),
+            functools.partial(flt.run, *given),
+        ]
         if likelihood in ("gaussian", "bernoulli"):
             works.append(functools.partial(_serve, flt, *given))
         peer, ours, *live = race(*works, repeats=options.repeats)
 
-        ratio, cells = peer.median / ours.median, cells_of(len(y), peer, ours)
-        cells = [f"run, {likelihood}, a row", "River's forest", *cells, f"{ratio:.1f}× faster"]
+        forest = f"River's forest {'classifier' if likelihood in _CLASSIFYING else 'regressor'}"
+        ratio, cells = peer.median / ours.median, cells_of(ROWS, peer, ours)
+        cells = [f"run, {likelihood}, a row", forest, *cells, f"{ratio:.1f}× faster"]
         table.row(*cells, value=ratio, low=8 if likelihood == "bernoulli" else 4)
         for own in live:
-            ratio, cells = own.median / peer.median, cells_of(len(y), peer, own)
-            cells = [f"step, {likelihood}", "River's forest", *cells, f"{ratio:.1f}× the time"]
+            ratio, cells = own.median / peer.median, cells_of(ROWS, peer, own)
+            cells = [f"step, {likelihood}", forest, *cells, f"{ratio:.1f}× the time"]
             table.row(*cells, value=ratio, high=1.5)

@@ -1,8 +1,8 @@
 """`bd.Learner` with its defaults, beside boosting and River's ensembles."""
 
 import argparse
+import functools
 import sys
-import time
 import warnings
 from pathlib import Path
 
@@ -10,16 +10,23 @@ import numpy as np
 import pandas as pd
 
 import bnn_drift as bd
+from benchmarks import _river
 from benchmarks._table import Table
+from benchmarks.speed.timing import race
 from benchmarks.tables import data, peers
+
+
+def _learned(frame: pd.DataFrame, seed: int) -> bd.Learner:
+    learner = bd.Learner("y", time="time", seed=seed)
+    learner.run(frame)
+    return learner
 
 
 def one_step(folder: Path, seed: int) -> int:
     table, ratios = Table("Series", "Measure", "Seasonal naive", "Boosting", "Learner"), []
     for name in data.SERIES:
-        frame, learner = data.series(folder, name), bd.Learner("y", time="time", seed=seed)
-        learner.run(frame)
-        scores = learner.summary()
+        frame = data.series(folder, name)
+        scores = _learned(frame, seed).summary()
         boosting = np.nanmean(abs(peers.boosting_one_step(frame, seed) - frame["y"]))
         errors = [scores["seasonal_baseline_mae"], boosting, scores["mae"]]
         ratios.append(np.array(errors) / scores["baseline_mae"])
@@ -61,7 +68,7 @@ def classes(folder: Path, seed: int) -> int:
         labels = frame["y"].to_numpy()
         found = [peers.river_probabilities(peer, frame, seed) for peer in peers.ENSEMBLES]
         found.append(own[[f"p_{label}" for label in range(labels.max() + 1)]].to_numpy())
-        losses = [-np.log(shares[np.arange(len(labels)), labels]).mean() for shares in found]
+        losses = [_river.log_loss(shares, labels) for shares in found]
         excess = [
             (shares.max(axis=1) - (shares.argmax(axis=1) == labels)).mean() for shares in found
         ]
@@ -74,15 +81,9 @@ def speed(folder: Path, seed: int) -> int:
     table = Table("Series", "River's forest, µs a row", "Learner", "Ratio")
     for name in data.SERIES:
         frame = data.series(folder, name)
-        bd.Learner("y", time="time").run(frame)  # compiles
-        seconds = np.zeros((3, 2))
-        for repeat in seconds:
-            began = time.perf_counter()
-            peers.river_forest_regression(frame, seed)
-            between = time.perf_counter()
-            bd.Learner("y", time="time", seed=seed).run(frame)
-            repeat[:] = between - began, time.perf_counter() - between
-        river, own = np.median(seconds, axis=0) / len(frame) * 1e6
+        works = peers.river_forest_regression, _learned
+        timings = race(*(functools.partial(work, frame, seed) for work in works), repeats=3)
+        river, own = (1e6 * timing.median / len(frame) for timing in timings)
         table.row(name, round(river), round(own), own / river, value=own / river, high=1)
     return table.missed
 

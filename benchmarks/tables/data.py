@@ -5,10 +5,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from benchmarks._streams import COLUMNS
+from benchmarks import _streams
 
 SERIES = ("bike", "victoria", "beijing", "flights")
-CLASSES = ("elec", "weather", "forty classes", "curved boundary")
+CLASSES = (*_streams.CLASSES, "forty classes", "curved boundary")
 
 
 def series(folder: Path, name: str) -> pd.DataFrame:
@@ -16,15 +16,14 @@ def series(folder: Path, name: str) -> pd.DataFrame:
 
 
 def all_bike_hire(folder: Path) -> pd.DataFrame:
-    table = pd.read_csv(folder / "bike.csv")
+    table = pd.read_csv(folder / "bike.csv", usecols=["dteday", "hr"])
     time = pd.to_datetime(table["dteday"], dayfirst=True) + pd.to_timedelta(table["hr"], "h")
-    target, ignored = COLUMNS["bike"]
-    return table.drop(columns=ignored).rename(columns={target: "y"}).assign(time=time)
+    return _streams.read(folder, "bike").assign(time=time)
 
 
 def classes(folder: Path, name: str, seed: int) -> pd.DataFrame:
-    if name in COLUMNS:
-        return pd.read_csv(folder / f"{name}.csv").rename(columns={COLUMNS[name][0]: "y"})
+    if name in _streams.CLASSES:
+        return _streams.read(folder, name)
     random, rows = np.random.default_rng(seed), 5000
     if name == "forty classes":  # overlapping clouds in ten dimensions
         y = random.integers(40, size=rows)

@@ -1,15 +1,14 @@
 """What people would otherwise use."""
 
-from collections.abc import Iterator
-from typing import Any
-
 import numpy as np
 import pandas as pd
-from river import ensemble, forest, preprocessing, tree
+from river import ensemble, preprocessing, tree
 from sklearn.ensemble import HistGradientBoostingRegressor
 
+from benchmarks import _river
+
 ENSEMBLES = {
-    "Forest": lambda seed: forest.ARFClassifier(seed=seed),
+    "Forest": lambda seed: _river.forest_for(classes=True, seed=seed),
     "SRP": lambda seed: ensemble.SRPClassifier(seed=seed),
     "Leveraging bagging": lambda seed: ensemble.LeveragingBaggingClassifier(
         tree.HoeffdingTreeClassifier(), seed=seed
@@ -17,32 +16,22 @@ ENSEMBLES = {
 }
 
 
-def _rows(table: pd.DataFrame) -> Iterator[tuple[dict[str, float], Any]]:
+def _rows(table: pd.DataFrame) -> tuple[list[_river.Row], np.ndarray]:
     features = table.drop(columns=["y", "time"], errors="ignore")
-    return zip(features.to_dict("records"), table["y"].tolist(), strict=True)
+    return features.to_dict("records"), table["y"].to_numpy()
 
 
 def river_probabilities(name: str, table: pd.DataFrame, seed: int) -> np.ndarray:
     """Prequential, with River's defaults and its scaler. Like `Learner`, it sees past labels."""
-    model, count = preprocessing.StandardScaler() | ENSEMBLES[name](seed), table["y"].max() + 1
+    model = preprocessing.StandardScaler() | ENSEMBLES[name](seed)
     lagged = table.assign(**{f"y{lag}": table["y"].shift(lag, fill_value=0) for lag in (1, 2, 3)})
-    shares = np.zeros((len(table), count))
-    for index, (row, label) in enumerate(_rows(lagged)):
-        for known, share in model.predict_proba_one(row).items():
-            shares[index, known] = share
-        model.learn_one(row, label)
-    # Trees often answer 0, and one such miss would make the log loss infinite.
-    shares += 1e-3 / count
-    return shares / shares.sum(axis=1, keepdims=True)
+    return _river.probabilities(model, *_rows(lagged))
 
 
-def river_forest_regression(table: pd.DataFrame, seed: int) -> None:
+def river_forest_regression(table: pd.DataFrame, seed: int) -> np.ndarray:
     """For timing. It is given the last target too, as one series has no other feature."""
-    table = table.assign(last=table["y"].shift(fill_value=0))
-    model = preprocessing.StandardScaler() | forest.ARFRegressor(seed=seed)
-    for row, target in _rows(table):
-        model.predict_one(row)
-        model.learn_one(row, target)
+    model = preprocessing.StandardScaler() | _river.forest_for(classes=False, seed=seed)
+    return _river.predictions(model, *_rows(table.assign(last=table["y"].shift(fill_value=0))))
 
 
 def _inputs(table: pd.DataFrame, lags: list[pd.Timedelta]) -> pd.DataFrame:
