@@ -22,10 +22,10 @@ def _learned(frame: pd.DataFrame, seed: int) -> bd.Learner:
     return learner
 
 
-def one_step(folder: Path, seed: int) -> int:
+def _one_step_ahead(frames: dict[str, pd.DataFrame], seed: int) -> tuple[Table, np.ndarray]:
+    """The table so far, and each method's geometric mean of the relative errors."""
     table, ratios = Table("Series", "Measure", "Seasonal naive", "Boosting", "Learner"), []
-    for name in data.SERIES:
-        frame = data.series(folder, name)
+    for name, frame in frames.items():
         scores = _learned(frame, seed).summary()
         boosting = np.nanmean(abs(peers.boosting_one_step(frame, seed) - frame["y"]))
         errors = [scores["seasonal_baseline_mae"], boosting, scores["mae"]]
@@ -33,8 +33,20 @@ def one_step(folder: Path, seed: int) -> int:
         table.row(name, "relative error", *ratios[-1], value=ratios[-1][-1], high=1.03)
         covered = scores["coverage_90"]
         table.row(name, "coverage", "", "", covered, value=covered, low=0.87, high=0.93)
-    overall = np.exp(np.log(ratios).mean(axis=0))
+    return table, np.exp(np.log(ratios).mean(axis=0))
+
+
+def one_step(folder: Path, seed: int) -> int:
+    frames = {name: data.series(folder, name) for name in data.SERIES}
+    table, overall = _one_step_ahead(frames, seed)
     table.row("geometric mean", "relative error", *overall, value=overall[-1], high=0.48)
+    return table.missed
+
+
+def held_out(folder: Path, seed: int) -> int:
+    frames = {name: data.held_out(folder, name) for name in data.HELD_OUT}
+    table, overall = _one_step_ahead(frames, seed)
+    table.note("geometric mean", "relative error", *overall)
     return table.missed
 
 
@@ -88,7 +100,13 @@ def speed(folder: Path, seed: int) -> int:
     return table.missed
 
 
-PARTS = {"one-step": one_step, "day-ahead": day_ahead, "classes": classes, "speed": speed}
+PARTS = {
+    "held-out": held_out,
+    "one-step": one_step,
+    "day-ahead": day_ahead,
+    "classes": classes,
+    "speed": speed,
+}
 
 
 def main() -> int:

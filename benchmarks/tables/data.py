@@ -8,11 +8,17 @@ import pandas as pd
 from benchmarks import _streams
 
 SERIES = ("bike", "victoria", "beijing", "flights")
+# No default was chosen on these rows. If one ever is, they must leave this list.
+HELD_OUT, HELD_OUT_ROWS = ("prices-de", "prices-np"), 6000
 CLASSES = (*_streams.CLASSES, "forty classes", "curved boundary")
 
 
 def series(folder: Path, name: str) -> pd.DataFrame:
     return pd.read_csv(folder / "forecast" / f"{name}.csv", parse_dates=["time"])
+
+
+def held_out(folder: Path, name: str) -> pd.DataFrame:
+    return pd.read_parquet(folder / "forecast" / f"{name}.parquet")[:HELD_OUT_ROWS]
 
 
 def all_bike_hire(folder: Path) -> pd.DataFrame:
