@@ -16,10 +16,12 @@ def describe_machine() -> str:
 
 
 class Table:
-    """A Markdown table, printed row by row, that remembers whether any target was missed."""
+    """A Markdown table, printed row by row, whose last column says whether a target was met.
+
+    A miss is a result like any other: a command's exit status says only whether it ran.
+    """
 
     def __init__(self, *columns: str) -> None:
-        self.missed = 0
         print(f"Device: {describe_machine()}\n")
         self._print(*columns, "Target", "Met")
         self._print(*["---"] * (len(columns) + 2))
@@ -33,7 +35,6 @@ class Table:
     ) -> None:
         """Print a row whose `value` should lie between `low` and `high`."""
         met = low <= value <= high
-        self.missed += not met
         target = f"{low:g} to {high:g}"
         if math.isinf(low) or math.isinf(high):
             target = f"≤ {high:g}" if math.isinf(low) else f"≥ {low:g}"

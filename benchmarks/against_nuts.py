@@ -2,7 +2,6 @@
 
 import argparse
 import itertools
-import sys
 from collections.abc import Callable
 
 import jax
@@ -79,7 +78,7 @@ def compare(name: str, rows: int, seeds: list[int], draws: int) -> dict[str, tup
     return {way: tuple(np.max(own, axis=0).tolist()) for way, own in found.items()}
 
 
-def main() -> int:
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=1000)
     parser.add_argument("--draws", type=int, default=4000)
@@ -92,8 +91,7 @@ def main() -> int:
         ).items():
             table.row(name, way, "error of the mean, in sd", error, value=error, high=AIMS[way][0])
             table.row(name, way, "ratio of the sd", ratio, value=ratio, high=AIMS[way][1])
-    return table.missed
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

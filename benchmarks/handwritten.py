@@ -1,7 +1,6 @@
 """Time each hand-written sampler and factorisation against the library call that it replaces."""
 
 import argparse
-import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -49,7 +48,7 @@ def pairs() -> dict[str, tuple[Piece, Piece]]:
     }
 
 
-def main() -> int:
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=int, default=2000)
     keys = jax.random.split(jax.random.key(0), steps := parser.parse_args().steps)
@@ -64,8 +63,7 @@ def main() -> int:
         ratio = theirs.median / ours.median
         cells = [f"{1e6 * timing.median / steps:.1f} µs" for timing in (theirs, ours)]
         table.row(name, *cells, f"{ratio:.1f}× faster", value=ratio, low=1.2)
-    return table.missed
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

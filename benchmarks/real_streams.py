@@ -1,7 +1,6 @@
 """The default filter on three real streams, one row at a time, beside River's random forest."""
 
 import argparse
-import sys
 from pathlib import Path
 from typing import Any
 
@@ -67,7 +66,7 @@ def regress(table: Table, name: str, stream: Stream, seed: int) -> None:
             against_fixed_rates(table, name, stream, seed, log_loss(history))
 
 
-def main() -> int:
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True, help="the folder of the CSV files")
     parser.add_argument("--streams", nargs="+", choices=_streams.COLUMNS, default=_streams.COLUMNS)
@@ -78,8 +77,7 @@ def main() -> int:
     for name in options.streams:
         measure = classify if name in _streams.CLASSES else regress
         measure(table, name, _streams.standardized(options.data, name, options.rows), options.seed)
-    return table.missed
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

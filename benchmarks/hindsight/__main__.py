@@ -1,7 +1,6 @@
 """Smoothing, learned rates and abrupt changes, each beside its peer."""
 
 import argparse
-import sys
 from pathlib import Path
 
 from benchmarks._table import Table
@@ -13,7 +12,7 @@ PARTS = {part.__name__: part for part in WITH_AIMS + OTHERS}
 NEED_DATA = "marked", "real"
 
 
-def main() -> int:
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, help="holds changes/series.json and the CSV files")
     default = [part.__name__ for part in WITH_AIMS]
@@ -22,14 +21,12 @@ def main() -> int:
     parser.add_argument("--long-rows", type=int, default=100_000)
     parser.add_argument("--seeds", type=int, default=10, help="how many, counted from 0")
     options = parser.parse_args()
+    if options.data is None and (lacking := [own for own in options.parts if own in NEED_DATA]):
+        parser.error(f"give --data, or choose --parts without {' and '.join(lacking)}")
     table = Table("Stream", "Method", "Measure", "Peer", "Result")
     for name in options.parts:
-        if name in NEED_DATA and options.data is None:
-            table.note(name, "", "not run: it needs --data", "", "")
-        else:
-            PARTS[name](table, options)
-    return table.missed
+        PARTS[name](table, options)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

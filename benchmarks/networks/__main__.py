@@ -1,7 +1,6 @@
 """Image networks against Adam: accuracy, calibration, speed and memory."""
 
 import argparse
-import sys
 from pathlib import Path
 
 from benchmarks._table import Table
@@ -13,7 +12,7 @@ PARTS = {
 }
 
 
-def main() -> int:
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--fashion", type=Path, help="holds Fashion-MNIST's four IDX files")
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
@@ -27,8 +26,7 @@ def main() -> int:
     table = Table("Stream", "Network", "Measure", "Peer", "Result")
     for name in options.parts:
         PARTS[name](table, options)
-    return table.missed
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

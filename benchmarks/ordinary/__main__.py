@@ -2,7 +2,6 @@
 
 import argparse
 import itertools
-import sys
 from collections.abc import Sequence
 
 import numpy as np
@@ -13,7 +12,7 @@ from benchmarks.ordinary.runs import CONDITIONS, OPTIMIZERS, final_loss
 LIMIT = 1.05
 
 
-def main(argv: Sequence[str] | None = None) -> int:
+def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.ordinary", description=__doc__)
     add = parser.add_argument
     add("--problems", nargs="+", choices=PROBLEMS, default=list(PROBLEMS))
@@ -37,8 +36,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"| {problem} | {optimizer} | {' | '.join(cells)} |", flush=True)
     passed = np.less_equal(ratios, LIMIT)
     print(f"\n{passed.sum()} of {len(ratios)} are at most {LIMIT}.")
-    return int(not passed.all())
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

@@ -46,7 +46,6 @@ _COLORS = {
 class Report:
     text: str
     figure: Figure
-    passed: bool = True
 
 
 def table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

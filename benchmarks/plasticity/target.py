@@ -44,7 +44,7 @@ def run(study: Study) -> report.Report:
     figure, axes = report.panels(1, 1, height=4.2)
     report.by_task(axes[0, 0], "Random labels", accuracy)
     report.legend(figure)
-    return report.Report(text, figure, passed=all(claim[-1] for claim in claims))
+    return report.Report(text, figure)
 
 
 def tuned_claims(accuracy: dict[str, np.ndarray]) -> list[Claim]:

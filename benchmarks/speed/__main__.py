@@ -1,7 +1,6 @@
 """Time the library beside its peers. Use a quiet machine."""
 
 import argparse
-import sys
 from pathlib import Path
 
 from benchmarks._table import Table
@@ -15,7 +14,7 @@ from benchmarks.speed.waiting import waiting
 PARTS = river, cliffs, waiting, elbo, gauss_newton, soft_reset, throughput, scale
 
 
-def main() -> int:
+def main() -> None:
     parts = {part.__name__: part for part in PARTS}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--against", type=Path, help="another checkout, for the first result")
@@ -25,8 +24,7 @@ def main() -> int:
     table = Table("Work", "Peer", "Peer (compilation)", "bnn_drift (compilation)", "Result")
     for name in options.only:
         parts[name](table, options)
-    return table.missed
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

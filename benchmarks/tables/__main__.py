@@ -2,7 +2,6 @@
 
 import argparse
 import functools
-import sys
 import warnings
 from pathlib import Path
 
@@ -36,21 +35,19 @@ def _one_step_ahead(frames: dict[str, pd.DataFrame], seed: int) -> tuple[Table, 
     return table, np.exp(np.log(ratios).mean(axis=0))
 
 
-def one_step(folder: Path, seed: int) -> int:
+def one_step(folder: Path, seed: int) -> None:
     frames = {name: data.series(folder, name) for name in data.SERIES}
     table, overall = _one_step_ahead(frames, seed)
     table.row("geometric mean", "relative error", *overall, value=overall[-1], high=0.48)
-    return table.missed
 
 
-def held_out(folder: Path, seed: int) -> int:
+def held_out(folder: Path, seed: int) -> None:
     frames = {name: data.held_out(folder, name) for name in data.HELD_OUT}
     table, overall = _one_step_ahead(frames, seed)
     table.note("geometric mean", "relative error", *overall)
-    return table.missed
 
 
-def day_ahead(folder: Path, seed: int) -> int:
+def day_ahead(folder: Path, seed: int) -> None:
     frame = data.all_bike_hire(folder)
     days = [rows for day, rows in frame.groupby(frame["time"].dt.normalize()) if day.year == 2012]
     learner, forecasts = bd.Learner("y", time="time", seed=seed), []
@@ -69,10 +66,9 @@ def day_ahead(folder: Path, seed: int) -> int:
     table = Table("Measure", "Boosting", "Learner")
     table.row("mean absolute error", boosting, error, value=error, high=41)
     table.note("coverage", "", covered.mean())
-    return table.missed
 
 
-def classes(folder: Path, seed: int) -> int:
+def classes(folder: Path, seed: int) -> None:
     table = Table("Stream", "Measure", *peers.ENSEMBLES, "Learner")
     for name in data.CLASSES:
         frame = data.classes(folder, name, seed)
@@ -86,10 +82,9 @@ def classes(folder: Path, seed: int) -> int:
         ]
         table.row(name, "log loss", *losses, value=losses[-1], high=round(min(losses[:-1]), 3))
         table.row(name, "confidence − accuracy", *excess, value=excess[-1], low=-0.03, high=0.03)
-    return table.missed
 
 
-def speed(folder: Path, seed: int) -> int:
+def speed(folder: Path, seed: int) -> None:
     table = Table("Series", "River's forest, µs a row", "Learner", "Ratio")
     for name in data.SERIES:
         frame = data.series(folder, name)
@@ -97,7 +92,6 @@ def speed(folder: Path, seed: int) -> int:
         timings = race(*(functools.partial(work, frame, seed) for work in works), repeats=3)
         river, own = (1e6 * timing.median / len(frame) for timing in timings)
         table.row(name, round(river), round(own), own / river, value=own / river, high=1)
-    return table.missed
 
 
 PARTS = {
@@ -109,15 +103,16 @@ PARTS = {
 }
 
 
-def main() -> int:
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True, help="see docs/benchmarks/tables.md")
     parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
     warnings.simplefilter("ignore", UserWarning)
-    return sum(PARTS[name](args.data, args.seed) for name in args.only)
+    for name in args.only:
+        PARTS[name](args.data, args.seed)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

@@ -28,7 +28,7 @@ def command(tmp_path):
 
 
 def test_a_command_trains_and_then_reads_back(command, tmp_path, monkeypatch):
-    assert command("target", "--methods", "sgd") == 0
+    command("target", "--methods", "sgd")
     first = (tmp_path / "target-smoke.md").read_text(encoding="utf-8")
     assert "| Online SGD | 0." in first
     monkeypatch.setattr(Training, "train_task", None)
