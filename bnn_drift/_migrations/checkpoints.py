@@ -73,7 +73,8 @@ def _from_version_1(saved: dict[str, Any], model: Model) -> dict[str, Any]:
 
 def _from_version_2(saved: dict[str, Any], model: Model) -> dict[str, Any]:
     """A member's width was part of its calibration, and the defaults were not written down."""
-    settings, state, first = saved["filter"], saved["state"], saved["version"] == 1
+    settings, state = saved["filter"], saved["state"]
+    first = "calibrate" not in settings  # it has the first release's defaults
     inference, members = settings["inference"], len(settings["drift"])
     calibration = dict(state.get("calibration") or {"width": np.ones(members)})
     widths = calibration.pop("width").reshape(-1, members)[0]
