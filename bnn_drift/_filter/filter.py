@@ -62,7 +62,7 @@ class Filter:
     prior_scale : float, optional
         Multiplies the standard deviation of every latent's prior, but not the spread of θ₀. It
         is the paper's f. The default is 1, except for the weights of a network that was given no
-        ``weight_scale``. Those of a network with several logits get 3 under `gauss_newton`, those
+        ``weight_scale``. Those of a classifier get 3 under `gauss_newton`, those
         of a pretrained one get four values side by side, and `fit` adjusts them by the evidence.
     max_surprise : float or None
         A target whose log density under the leading member is below −`max_surprise` (500 is

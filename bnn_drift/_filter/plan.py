@@ -87,7 +87,7 @@ def _widths(model: Model, inference: Inference) -> tuple[float, ...]:
         return _PRETRAINED_WIDTHS
     # Logits have further to go than a random start is wide. Draws of whole networks that were as
     # wide would saturate, which a tangent cannot.
-    if model.elastic and model.likelihood.logits.sum() > 1 and inference.linearizes:
+    if model.elastic and model.likelihood.logits.any() and inference.linearizes:
         return (_CLASSIFIER_WIDTH,)
     return (1.0,)
 
