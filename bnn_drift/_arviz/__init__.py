@@ -71,8 +71,9 @@ def to_arviz(
     num_samples : int
         The draws in each group.
     member : int or "mixture", optional
-        Whose parameters ``posterior`` holds. The default is the leading member, as a network's
-        weights sit in another mode in each. ``predictions`` always comes from the whole mixture.
+        Whose parameters ``posterior`` holds. The default is the whole mixture or, since a
+        network's weights sit in another mode in each member, a network's leading member.
+        ``predictions`` always comes from the whole mixture.
     dt : float or array, shape (rows,)
         How far ahead ``posterior_predictive`` and ``predictions`` look, as in `Filter.forecast`.
     log_likelihood : bool
@@ -165,4 +166,6 @@ def _choose_member(spec: Spec, state: State, member: Any) -> int | None:
         check_state(spec, state)
         return None
     check_state(spec, state, member)
+    if member is None and spec.identifiable and spec.members > 1:
+        return None
     return int(leader_of(state) if member is None else member) % spec.members

@@ -50,7 +50,7 @@ def _latents(spec: Spec, state: State) -> jax.Array:
         return jnp.zeros((2, 0))
     (mean, variance), (centre, unit) = (
         (flatten(own.mean, own.mean), flatten(own.marginal_variance(), own.mean))
-        for own in (belief_of(state, 0), prior_belief(spec, state))
+        for own in (belief_of(spec, state, 0), prior_belief(spec, state))
     )
     return jnp.stack([(mean - centre) / jnp.sqrt(unit), variance / unit])
 

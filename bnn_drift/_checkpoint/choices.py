@@ -56,18 +56,18 @@ def _as_chosen(section: dict[str, Any]) -> dict[str, Any]:
 def _with_auto_as_one(rules: list[Any], auto: list[Any]) -> list[Any]:
     """The rules, with ``auto(time_scale)`` in place of those that it stood for."""
     for start in range(len(rules) - len(auto) + 1):
-        run, rate = rules[start : start + len(auto)], _rate_key(auto[-1])
+        run, rate = rules[start : start + len(auto)], "delta" if "delta" in auto[-1] else "rate"
         if run[-1]["rule"] != auto[-1]["rule"] or not np.all(run[-1][rate]):
             continue
         scale = auto[-1][rate] / run[-1][rate]
-        if _equal(run, [own | {_rate_key(own): own[_rate_key(own)] / scale} for own in auto]):
+        if _equal(run, [_slower(own, scale) for own in auto]):
             one = {"rule": "auto", "time_scale": scale}
             return [*rules[:start], one, *rules[start + len(auto) :]]
     return rules
 
 
-def _rate_key(rule: dict[str, Any]) -> str:
-    return "delta" if "delta" in rule else "rate"
+def _slower(rule: dict[str, Any], scale: Any) -> dict[str, Any]:
+    return rule | {key: rule[key] / scale for key in ("delta", "rate") if key in rule}
 
 
 def _equal(first: Any, second: Any) -> bool:

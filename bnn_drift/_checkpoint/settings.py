@@ -13,7 +13,18 @@ from bnn_drift import drift, inference
 from bnn_drift._checkpoint.fingerprint import pattern
 from bnn_drift._filter import Filter, Spec, for_model, make_plan, spec_of
 from bnn_drift._util import PyTree, Sites
-from bnn_drift.drift import Adaptive, Changepoint, Custom, Fixed, Gradient, Linearized, Rule
+from bnn_drift.drift import (
+    Adaptive,
+    Changepoint,
+    Custom,
+    Fixed,
+    Gradient,
+    Jump,
+    Linearized,
+    Paced,
+    Rule,
+    Still,
+)
 from bnn_drift.inference import BySite, Elbo, GaussNewton, Uniform, VarianceScaled
 from bnn_drift.models import Model
 
@@ -23,6 +34,9 @@ RULES: dict[str, tuple[type, tuple[str, ...], tuple[str, ...]]] = {
     # name: (class, traced settings, static settings)
     "fixed": (Fixed, ("delta",), ()),
     "changepoint": (Changepoint, ("rate",), ()),
+    "still": (Still, ("delta",), ()),
+    "paced": (Paced, ("rate", "pattern", "level", "centred"), ()),
+    "jump": (Jump, ("rate", "pattern", "level", "centred"), ()),
     "gradient": (Gradient, ("learning_rate",), ("num_steps", "num_samples", "per", "start")),
     "linearized": (Linearized, ("penalty",), ("variance_term", "per", "start")),
     "adaptive": (Adaptive, ("time_scale",), ("per",)),
@@ -60,6 +74,7 @@ def _defaults(model: Model, covariance: Any) -> dict[str, Any]:
     """What this release takes for each setting that is left out."""
     usual = _describe(spec_of(Filter(model)))
     newton = for_model(inference.gauss_newton(covariance), model)
+    own = inference.elbo() if covariance is None else newton
     makers = drift.adaptive, drift.changepoint, drift.gradient, drift.linearized
     rules = [_describe_rule(make().with_defaults("filter")) for make in makers]
     rules += [
@@ -67,7 +82,7 @@ def _defaults(model: Model, covariance: Any) -> dict[str, Any]:
         _describe_inference(newton, model) | {"covariance": usual["inference"]["covariance"]},
     ]
     return {
-        "auto": [_describe_rule(rule) for rule in drift.auto()],
+        "auto": _describe(spec_of(Filter(model, drift.auto(), own)))["drift"],
         "filter": {name: usual[name] for name in ("drift", *_OPTIONS)},
         "rules": {rule["rule"]: rule for rule in rules},
     }

@@ -29,6 +29,8 @@ BELIEFS = {
     "last_layer": ("mean", "variance", "covariance"),
 }
 CALIBRATION = ("mean", "covariance", "start")
+UNITS = ("rows", "touched", "weight", "square", "mean", "variance")
+EARLY = ("x", "y", "count", "evidence", "due", "doubtful")
 
 
 def _first_state(spec: Spec) -> State:
@@ -52,15 +54,25 @@ def describe(spec: Spec, state: State) -> dict[str, Any]:
         lambda leaf: np.asarray(jax.random.key_data(leaf) if _is_key(leaf) else leaf), state
     )
     carries = spec.per_member(state._drift_carries, state._step.ndim)
+    belief, early = BELIEFS[spec.inference.form.kind], state._early
     return {
-        "belief": {n: getattr(state._belief, n) for n in BELIEFS[spec.inference.form.kind]},
+        "belief": _named(state._belief, belief),
         **{name: getattr(state, attribute) for name, attribute in FIELDS.items()},
-        "calibration": state._calibration
-        and {name: getattr(state._calibration, name) for name in CALIBRATION},
+        "calibration": _named(state._calibration, CALIBRATION),
+        "units": _named(state._units, UNITS),
+        "early": early and _named(early, EARLY) | {"start": _named(early.start, belief)},
         "undrifted_variance": state._inference_carry.temperature,
         "inference_carry": _by_name(state._inference_carry.optimizer),
         "drift_carries": [_by_name(jax.tree.map(np.asarray, carry)) for carry in carries],
     }
+
+
+def _named(part: Any, names: tuple[str, ...]) -> Any:
+    return part and {name: getattr(part, name) for name in names}
+
+
+def _filled(like: Any, saved: dict[str, Any] | None) -> Any:
+    return like and dataclasses.replace(like, **saved or {})
 
 
 def with_saved_form(spec: Spec, saved: dict[str, Any]) -> Spec:
@@ -74,7 +86,7 @@ def with_saved_form(spec: Spec, saved: dict[str, Any]) -> Spec:
 
 def rebuild(saved: dict[str, Any], spec: Spec) -> State:
     """The state that a "state" section describes. ValueError if it does not fit the filter."""
-    like, calibration = template(spec, saved["step"].shape), saved["calibration"] or {}
+    like, early = template(spec, saved["step"].shape), saved["early"]
     if saved["traits"] is None:  # what an older file lacks starts afresh
         first = jax.tree.map(lambda a, b: jnp.broadcast_to(a, b.shape), _first_state(spec), like)
         saved, like = saved | {"traits": first._traits}, first
@@ -86,7 +98,7 @@ def rebuild(saved: dict[str, Any], spec: Spec) -> State:
 
     state = dataclasses.replace(
         like,
-        _belief=dataclasses.replace(like._belief, **saved["belief"]),
+        _belief=_filled(like._belief, saved["belief"]),
         **{attribute: saved[name] for name, attribute in FIELDS.items()},
         _inference_carry=Carry(
             optimizer=_from_names(
@@ -94,7 +106,10 @@ def rebuild(saved: dict[str, Any], spec: Spec) -> State:
             ),
             temperature=saved["undrifted_variance"],
         ),
-        _calibration=like._calibration and dataclasses.replace(like._calibration, **calibration),
+        _calibration=_filled(like._calibration, saved["calibration"]),
+        _units=_filled(like._units, saved["units"]),
+        _early=like._early
+        and _filled(like._early, early | {"start": _filled(like._belief, early["start"])}),
         _drift_carries=tuple(map(join_members, like._drift_carries, slices(spec))),
     )
     return jax.tree.map_with_path(_as_leaf, like, state)

@@ -1,7 +1,4 @@
-"""What the true posterior of some rows looks like, seen from the filter's own.
-
-Everything is in units in which the filter's posterior q is N(0, I).
-"""
+"""What the true posterior of some rows looks like, seen from the filter's own, q."""
 
 from collections.abc import Callable
 from typing import Any
@@ -12,45 +9,49 @@ import optax
 from scipy import special
 
 from bnn_drift._filter import Spec, State, belief_of, compiled, prior_belief, site_names
-from bnn_drift._math import flatten, unflatten
+from bnn_drift._math import Gaussian, flatten, unflatten
 from bnn_drift._util import PyTree, Sites, map_in_blocks
-from bnn_drift.inference import make_block, nuts_draws
+from bnn_drift.inference import Ridge, make_block, nuts_draws
+from bnn_drift.models import Model
 
 _LARGE_SITE = 1000
 """Of a larger site, only so many entries are compared."""
 
 
-def _posterior_of(
-    spec: Spec, state: State, member: Any, x: PyTree, y: jax.Array
-) -> tuple[Callable[[jax.Array], jax.Array], Callable[[jax.Array], Sites], int]:
-    """The log posterior, up to a constant; the sites' values; and the floats that they take."""
-    model, belief, prior = spec.model, belief_of(state, member), prior_belief(spec, state)
-    sampler, block = belief.sampler(), make_block(model, belief.mean, x, y)
+def _log_posterior(
+    spec: Spec, state: State, q: Gaussian, x: PyTree, y: jax.Array
+) -> tuple[Callable[[Sites], jax.Array], int]:
+    """That of the latents, up to a constant, and the floats that it takes."""
+    model, prior = spec.model, prior_belief(spec, state)
+    block = make_block(model, q.mean, x, y)
 
-    def latents(noise: jax.Array) -> Sites:
-        return optax.tree.add(belief.mean, sampler.deviation(unflatten(noise, belief.mean)))
+    def log_posterior(latents: Sites) -> jax.Array:
+        offset = flatten(optax.tree.sub(latents, prior.mean), prior.mean)
+        return block.log_likelihood(model, latents) - offset @ prior.solve(offset) / 2
 
-    def log_posterior(noise: jax.Array) -> jax.Array:
-        offset = flatten(optax.tree.sub(latents(noise), prior.mean), prior.mean)
-        return block.log_likelihood(model, latents(noise)) - offset @ prior.solve(offset) / 2
+    return log_posterior, model.size + 64 * block.shape[1]
 
-    def values(noise: jax.Array) -> Sites:
-        sites = model.constrain(latents(noise))
-        return {name: sites[name].ravel()[:_LARGE_SITE] for name in site_names(model)}
 
-    return log_posterior, values, model.size + 64 * block.shape[1]
+def _values(model: Model, latents: Sites) -> Sites:
+    sites = model.constrain(latents)
+    return {name: sites[name].ravel()[:_LARGE_SITE] for name in site_names(model)}
 
 
 @compiled("count")
 def weighted_draws(
     spec: Spec, key: jax.Array, state: State, member: Any, x: PyTree, y: jax.Array, count: int
-) -> tuple[Sites, jax.Array]:
-    """The sites at draws from q, flat, and each draw's log importance weight."""
-    log_posterior, values, floats = _posterior_of(spec, state, member, x, y)
+) -> tuple[Sites, Sites, jax.Array]:
+    """The sites as the filter draws them, flat; the same from q; and q's log importance weights."""
+    model, q = spec.model, belief_of(spec, state, member)
+    sampler, ridge = q.sampler(), Ridge.of(model, q)
+    log_posterior, floats = _log_posterior(spec, state, q, x, y)
 
-    def draw(key: jax.Array) -> tuple[Sites, jax.Array]:
-        noise = jax.random.normal(key, (spec.model.size,))
-        return values(noise), log_posterior(noise) + noise @ noise / 2
+    def draw(key: jax.Array) -> tuple[Sites, Sites, jax.Array]:
+        noise = jax.random.normal(key, (model.size,))
+        deviation = sampler.deviation(unflatten(noise, q.mean))
+        plain, reported = optax.tree.add(q.mean, deviation), ridge.latents(model, deviation)
+        weight = log_posterior(plain) + noise @ noise / 2
+        return _values(model, reported), _values(model, plain), weight
 
     return map_in_blocks(draw, jax.random.split(key, count), floats)
 
@@ -60,8 +61,9 @@ def chain_draws(
     spec: Spec, key: jax.Array, state: State, member: Any, x: PyTree, y: jax.Array, count: int
 ) -> Sites:
     """The sites along a NUTS chain that starts in q, and has q's shape as its first metric."""
-    log_posterior, values, _ = _posterior_of(spec, state, member, x, y)
-    return jax.vmap(values)(nuts_draws(log_posterior, spec.model.size, key, count))
+    model, q = spec.model, belief_of(spec, state, member)
+    chain = nuts_draws(model, q, _log_posterior(spec, state, q, x, y)[0], key, count)
+    return jax.vmap(lambda own: _values(model, own))(chain)
 
 
 def smooth(log_weights: np.ndarray) -> tuple[np.ndarray, float]:

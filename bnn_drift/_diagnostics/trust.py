@@ -106,7 +106,7 @@ def diagnose(
 
     draw_key, chain_key = jax.random.split(key)
     given = state, member, x, y
-    draws, log_weights = jax.device_get(
+    draws, weighed, log_weights = jax.device_get(
         reference.weighted_draws(spec, draw_key, *given, num_samples)
     )
     with warnings.catch_warnings():
@@ -120,7 +120,7 @@ def diagnose(
         chain = jax.device_get(reference.chain_draws(spec, chain_key, *given, num_samples // 2))
         sites = _table(spec, draws, chain, None)
     else:
-        sites = _table(spec, draws, draws, weights)
+        sites = _table(spec, draws, weighed, weights)
     checked = by_chain or (k < _BAD_K and enough)
     trusted = bool(checked and _excess(sites).max() <= 1)
     return Diagnosis(

@@ -7,11 +7,11 @@ import jax
 import jax.numpy as jnp
 
 from bnn_drift._filter import start
+from bnn_drift._filter.early import EarlyRows
 from bnn_drift._filter.members import each
 from bnn_drift._filter.signature import signature_of
 from bnn_drift._filter.spec import Spec, compiled
 from bnn_drift._filter.state import State
-from bnn_drift._filter.step.mixture import SHARE
 from bnn_drift._util import PyTree, take
 
 
@@ -31,7 +31,7 @@ def check_same_model(spec: Spec, state: State) -> None:
 def adopt(spec: Spec, state: State) -> State:
     """Each member goes on from the old one that was most like it, or else from the leader."""
     fresh = start.init(spec, jax.random.wrap_key_data(state._seed, impl="threefry2x32"), 1.0, None)
-    source, log_weights = _succession(state._traits, state._log_weights, fresh._traits)
+    source, log_weights = _succession(spec, state, fresh._traits)
     belief = each(spec.inference.form.of, take(state._belief, source))
     memory = jax.vmap(spec.inference.init)(belief), fresh._calibration
     carry, calibration = _keep(memory, take((state._inference_carry, state._calibration), source))
@@ -42,20 +42,24 @@ def adopt(spec: Spec, state: State) -> State:
         _traits=fresh._traits,
         _inference_carry=carry,
         _drift_carries=_drift_carries(fresh._drift_carries, state._drift_carries),
+        _units=fresh._units and (state._units or fresh._units),
+        _early=fresh._early and _early_rows(spec, fresh._early, state._early, source),
         _prior_mean=_prior_mean(spec, fresh, state),
         _calibration=calibration,
     )
 
 
-def _succession(old: jax.Array, log_weights: jax.Array, new: jax.Array) -> tuple[jax.Array, ...]:
+def _succession(spec: Spec, state: State, new: jax.Array) -> tuple[jax.Array, ...]:
     """Whose belief each new member takes, and its weight: that of the old ones nearest to it."""
+    old, log_weights = state._traits, state._log_weights
     places = abs(jnp.arange(len(old))[:, None] - jnp.arange(len(new)))  # these only break ties
     distance = jnp.sum(abs(old[:, None] - new), axis=-1) + 1e-4 * places
     bequeaths = jnp.argmin(distance, axis=1)[:, None] == jnp.arange(len(new))
     shares = jnp.where(bequeaths, log_weights[:, None], -jnp.inf)
     inherits = bequeaths.any(0)
     source = jnp.where(inherits, jnp.argmax(shares, axis=0), jnp.argmax(log_weights))
-    inherited = jnp.where(inherits, jax.nn.logsumexp(shares, axis=0), jnp.log(SHARE / len(new)))
+    least = jnp.log(spec.share * spec.first_weights)
+    inherited = jnp.where(inherits, jax.nn.logsumexp(shares, axis=0), least)
     return source, jax.nn.log_softmax(inherited)
 
 
@@ -77,6 +81,16 @@ def _drift_carries(fresh: tuple[PyTree, ...], old: tuple[PyTree, ...]) -> tuple[
         alike = [index for index, other in enumerate(waiting) if type(other) is type(carry)]
         carries.append(_keep(carry, waiting.pop(alike[0])) if alike else carry)
     return tuple(carries)
+
+
+def _early_rows(
+    spec: Spec, fresh: EarlyRows, old: EarlyRows | None, source: jax.Array
+) -> EarlyRows:
+    """Rows that were not kept cannot be revisited, and nor can any later ones without them."""
+    if old is None:
+        return fresh.erased()
+    start = spec.inference.form.of(old.start)
+    return dataclasses.replace(old, start=start, evidence=old.evidence[source])
 
 
 def _prior_mean(spec: Spec, fresh: State, state: State) -> PyTree:

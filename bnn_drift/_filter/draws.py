@@ -9,12 +9,18 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from bnn_drift._filter.posterior import choose_members, floats_in, prior_belief, samplers_of
+from bnn_drift._filter.posterior import (
+    choose_members,
+    floats_in,
+    prior_belief,
+    reported_weights,
+    samplers_of,
+)
 from bnn_drift._filter.spec import Spec, compiled
 from bnn_drift._filter.state import State
-from bnn_drift._filter.step.gamma import gamma_before
+from bnn_drift._filter.step.gamma import gamma_before, prior_of
 from bnn_drift._filter.step.predict import fade
-from bnn_drift._math import kernel
+from bnn_drift._math import Passing, flatten, unflatten
 from bnn_drift._util import PyTree, Sites, count_rows, map_in_blocks, normal_like, pytree, take
 from bnn_drift.inference import Calibration
 from bnn_drift.models import Model
@@ -56,19 +62,27 @@ class Draw:
 
 
 def map_draws(
+    model: Model,
     function: Callable[[Draw, jax.Array, jax.Array], PyTree],
     state: State,
     members: jax.Array,
     key: jax.Array,
     x: PyTree,
+    tangent: bool = True,
 ) -> PyTree:
-    """``function(draw, member, two keys)`` for a draw from each of `members`."""
-    samplers = samplers_of(state._belief)
+    """``function(draw, member, two keys)`` for a draw from each of `members`.
+
+    Draws that will not go through the `tangent` follow a hierarchy's ridge instead.
+    """
+    samplers = samplers_of(model, state._belief)
 
     def one(inputs: tuple[jax.Array, jax.Array]) -> PyTree:
         member, keys = inputs[0], jax.random.split(inputs[1], 3)
         mean, calibration = take((state._belief.mean, state._calibration), member)
-        deviation = take(samplers, member).deviation(normal_like(keys[0], mean))
+        sampler, ridge = take(samplers, member)
+        deviation = sampler.deviation(normal_like(keys[0], mean))
+        if ridge.shares and not tangent:
+            deviation = optax.tree.sub(ridge.latents(model, deviation), mean)
         draw = Draw(mean=mean, deviation=deviation, calibration=calibration)
         return function(draw, member, keys[1:])
 
@@ -82,19 +96,15 @@ def drifted(
     spec: Spec, state: State, member: jax.Array, now: Draw, gap: jax.Array, key: jax.Array
 ) -> Draw:
     """Where one member's kernel takes a draw over a gap."""
-    prior = spec.prior(state._prior_mean, member)
-    forget = take(gamma_before(spec, state, gap).forget, member)
-    deviation = jax.tree.map(
-        lambda old, lost, variance, e: (
-            (1 - lost) * old + jnp.sqrt(kernel.renewed(lost) * variance) * e
-        ),
-        now.deviation,
-        forget,
-        prior.variance,
-        normal_like(key, now.mean),
+    gamma, like = gamma_before(spec, state, gap), now.mean
+    forget = take(gamma.forget, member)
+    passing = Passing(prior_of(spec, state, gamma, member), forget, like)
+    deviation, noise = flatten(now.deviation, like), flatten(normal_like(key, like), like)
+    return Draw(
+        mean=unflatten(flatten(like, like) - passing.pull(like), like),
+        deviation=unflatten(deviation - passing.lose(deviation) + passing.noise(noise), like),
+        calibration=fade(spec, now.calibration, forget),
     )
-    mean = jax.tree.map(kernel.push_mean, now.mean, prior.mean, forget)
-    return Draw(mean=mean, deviation=deviation, calibration=fade(spec, now.calibration, forget))
 
 
 def target_of(
@@ -166,7 +176,7 @@ def joint_draws(
     """From a member, from the mixture if that is None, or from the prior that drift returns to."""
     model, tangent = spec.model, uses_tangent(spec) and not of_prior
     member_key, draw_key = jax.random.split(key)
-    members = choose_members(state, member_key, num_samples, member)
+    members = choose_members(reported_weights(spec, state), member_key, num_samples, member)
     if of_prior:
         belief, members = take(prior_belief(spec, state), None), jnp.zeros_like(members)
         state = dataclasses.replace(state, _belief=belief, _calibration=None)
@@ -183,7 +193,7 @@ def joint_draws(
         densities = _log_likelihood(model, draw, x, y, tangent) if with_log_likelihood else None
         return JointDraws(latents=latents, sites=sites, targets=targets, log_likelihood=densities)
 
-    return map_draws(joint, state, members, draw_key, x)
+    return map_draws(model, joint, state, members, draw_key, x, tangent)
 
 
 def _log_likelihood(model: Model, draw: Draw, x: PyTree, y: jax.Array, tangent: bool) -> PyTree:

@@ -28,7 +28,7 @@ from bnn_drift._filter.spec import Spec
 from bnn_drift._filter.state import State
 from bnn_drift._filter.step.rates import check_rates_fit
 from bnn_drift._filter.summary import summary
-from bnn_drift._filter.trouble import warn_of_scale
+from bnn_drift._filter.trouble import warn_of_doubt, warn_of_scale
 from bnn_drift._filter.validation import check_gaps, check_memory, check_one_state, check_state
 from bnn_drift._util import Sites, checks, count_rows, is_traced, reduce_with_code
 from bnn_drift.drift import Rule, rate_of
@@ -340,7 +340,8 @@ class Filter:
         -----
         RuntimeWarning
             With the number of steps that were skipped or did not settle, and of rows that were
-            left out. Also if the data are far from the scale that a built-in prior expects.
+            left out. Also if the data are far from the scale that a built-in prior expects, and
+            once if there is reason to doubt the posterior.
         """
         check_state(self._spec, state)
         spec, records = self._spec, self._records(record, at)
@@ -352,7 +353,9 @@ class Filter:
                 raise TypeError("With chunks, mark missing targets with NaN in place of mask=")
             if is_traced(spec, state, dt, records):
                 raise TypeError("Chunks cannot be read under jit or vmap; call run on each chunk")
-            return loop.run_blocks(spec, settings, state, x, dt, None, progress)
+            last, history = loop.run_blocks(spec, settings, state, x, dt, None, progress)
+            warn_of_doubt(spec, state, last)
+            return last, history
         x = in_layout(spec.model, x)
         rows = count_rows(x)
         y, gaps = check_targets(spec.model, y, rows, mask), check_gaps(dt, rows)
@@ -363,6 +366,7 @@ class Filter:
         else:
             x = check_inputs(spec.model, x)
             last, history = loop.run_at_once(spec, settings, state, x, y, gaps)
+        warn_of_doubt(spec, state, last)
         if smooth:
             history = hindsight.smooth(
                 spec, settings, (state, last), (x, y, gaps), history, num_paths, progress
@@ -374,12 +378,12 @@ class Filter:
     ) -> State:
         """Take past rows in as one block, revisiting them until the posterior settles.
 
-        Nothing drifts within the block, the order of its rows does not matter, and temperatures
-        do not apply. A model of up to 400 parameters gets the Gaussian that minimises the ELBO,
-        or that with the moments of a NUTS chain where the posterior is far from Gaussian, as a
-        hierarchical scale's is; the order then matters as little as a seed. A network, or a larger
-        model, gets its mode and the curvature there. From a network's first state, the evidence
-        also sets the prior width of its weights, unless you gave one.
+        Nothing drifts within the block, the order of its rows does not matter to a belief, and
+        temperatures do not apply. A model of up to 400 parameters gets the Gaussian that minimises
+        the ELBO, or that with the moments of a NUTS chain where the posterior is far from Gaussian,
+        as a hierarchical scale's is; the order then matters as little as a seed. A network, or a
+        larger model, gets its mode and the curvature there. From a network's first state, the
+        evidence also sets the prior width of its weights, unless you gave one.
 
         Parameters
         ----------
@@ -394,7 +398,8 @@ class Filter:
         Returns
         -------
         State
-            For `step` and `run` to carry on from. The members keep their weights.
+            For `step` and `run` to carry on from. The members are weighed by one pass over the
+            rows, in their order and a unit of time apart.
 
         Warns
         -----
@@ -406,15 +411,15 @@ class Filter:
         return fit.fit(self._spec, state, x, y, progress)
 
     def posterior(self, state: State, *, member: int | None = None) -> Posterior:
-        """The marginal means and standard deviations of one member.
+        """The marginal means and standard deviations of the members' mixture.
 
-        Members are never averaged, as their weights may sit in different modes.
+        A network's members sit in different modes, so for a network they are the leading one's.
 
         Parameters
         ----------
         state : State
         member : int, optional
-            The index of a drift rule. The default is the member with the most weight.
+            Describe this member alone. ``print(flt)`` lists them in order.
 
         Returns
         -------

@@ -38,8 +38,8 @@ def forecast(
         tangent = spec.inference.linearizes
         return targets_ahead(spec, state, draw, member, keys, x, dt, tangent, noise)
 
-    members = choose_members(state, member_key, num_samples, None)
-    return map_draws(targets, state, members, path_key, x)
+    members = choose_members(state._log_weights, member_key, num_samples, None)
+    return map_draws(spec.model, targets, state, members, path_key, x)
 
 
 @compiled()

@@ -20,8 +20,8 @@ class Futures:
 @compiled("count")
 def open_futures(spec: Spec, key: jax.Array, state: State, count: int) -> Futures:
     member_key, draw_key, later_key = jax.random.split(key, 3)
-    members = choose_members(state, member_key, count, None)
-    draws = map_draws(lambda draw, *_: draw, state, members, draw_key, None)
+    members = choose_members(state._log_weights, member_key, count, None)
+    draws = map_draws(spec.model, lambda draw, *_: draw, state, members, draw_key, None)
     return Futures(draws=draws, members=members, key=later_key)
 
 

@@ -5,6 +5,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
@@ -12,7 +13,7 @@ from jax.typing import ArrayLike
 from bnn_drift._filter import members
 from bnn_drift._filter.spec import Spec
 from bnn_drift._math import Form, linalg
-from bnn_drift.drift import Layout, Rule, auto
+from bnn_drift.drift import Layout, Rule, Still, auto
 from bnn_drift.inference import (
     Elbo,
     GaussNewton,
@@ -25,6 +26,7 @@ from bnn_drift.models import Model
 _PRETRAINED_WIDTHS = (0.1, 0.4, 1.5, 6.0)
 _CLASSIFIER_WIDTH = 3.0
 _USUAL_RANK = 10
+_MOST_FULL, _MOST_IN_A_KEPT_ROW = 400, 1024
 _MOST_OPERATIONS, _MOST_FOR_A_NETWORK = 2**29, 2**22
 """In an exact solve. A network's tangent is only an approximation, so one is worth less."""
 _MOST_VARIATIONAL, _MOST_WRITTEN_OUT = 400, 1500
@@ -43,15 +45,22 @@ def make_plan(
     widths: Sequence[Sequence[float]] | None = None,
 ) -> Spec:
     """Resolve the settings. A checkpoint also gives the `widths` at which each rule ran."""
+    usual_form = isinstance(inference, GaussNewton) and inference.covariance is None
     inference = for_model(inference, model)
     usual = _widths(model, inference) if prior_scale is None else (1.0,)
     rules = _default_rules(len(usual)) if drift is None else drift
-    widths = widths or [usual] * len(rules)
     layers = members.layers_of(model)
     layout = Layout(
-        template=model.template, layers=layers, static=model.static, full=inference.form.is_full
+        template=model.template,
+        layers=layers,
+        static=model.static,
+        full=inference.form.is_full,
+        paced=not (model.is_network or model.is_large),
+        centres=inference.form.kind == "square_root",
+        constrained=frozenset(name for name, site in model.sites.items() if not site.is_real),
     )
-    fitted = [rule.with_defaults("filter").for_layout(layout) for rule in rules]
+    rules = [own for rule in rules for own in rule.with_defaults("filter").members(layout)]
+    fitted, widths = [rule.for_layout(layout) for rule in rules], widths or [usual] * len(rules)
     groups, sizes = members.group([r for r, own in zip(fitted, widths, strict=True) for _ in own])
     each_width = np.concatenate(widths)
     return Spec(
@@ -70,6 +79,9 @@ def make_plan(
         corrections=_corrections(model, inference) if calibrate else (),
         trusts_start=model.pretrained,
         identifiable=not model.is_network,
+        entangled=layout.paced and any(own - {name} for name, own in model.interactions.items()),
+        revisits=any(type(rule) is Still for rule in rules) and _gains_by_visits(model, inference),
+        caveat=_caveat(model) if usual_form else None,
         fit=_way_to_fit(model, inference.form),
         smoothing=_form_in_hindsight(model, inference),
     )
@@ -92,8 +104,34 @@ def _widths(model: Model, inference: Inference) -> tuple[float, ...]:
     return (1.0,)
 
 
-def _default_covariance(model: Model) -> str:
-    return "diagonal"
+def _default_covariance(model: Model, rule: GaussNewton) -> str:
+    """The best that is affordable, unless one of the rule's settings needs mean-field."""
+    iterative = rule.solver == "conjugate_gradients" or rule.cg_steps is not None
+    if iterative or not isinstance(rule.temperature, Uniform) or model.is_network or model.is_large:
+        return "diagonal"
+    return "full" if model.size <= _MOST_FULL else "low_rank"
+
+
+def _caveat(model: Model) -> str | None:
+    if model.is_network:
+        # The weights of a built-in network or a module have no names of the user's to be read by.
+        return "This model has equal modes, as networks do" if model.hand_written else None
+    if model.is_large or model.size > _MOST_FULL:
+        return "This model is too large for a full covariance"
+    return None
+
+
+def _is_linear(model: Model) -> bool:
+    return not (model.is_network or model.is_large or any(model.interactions.values()))
+
+
+def _gains_by_visits(model: Model, rule: Inference) -> bool:
+    """Whether filtering is inexact, and a fit of the early rows is affordable."""
+    if not (rule.linearizes and rule.form.is_full and isinstance(rule.temperature, Uniform)):
+        return False
+    floats = sum(leaf.size for leaf in jax.tree.leaves(model.example_x))
+    exact = model.likelihood.quadratic and _is_linear(model)
+    return not exact and model.size <= _MOST_VARIATIONAL and floats <= _MOST_IN_A_KEPT_ROW
 
 
 def _form(model: Model, covariance: Any, rank: int = 0) -> Form:
@@ -112,7 +150,7 @@ def for_model(rule: Inference, model: Model) -> Inference:
         # Only a network has so many more weights than sums that drawing the sums pays.
         return dataclasses.replace(rule, shares_draws=not model.is_network)
     assert isinstance(rule, GaussNewton)
-    covariance = rule.covariance or _default_covariance(model)
+    covariance = rule.covariance or _default_covariance(model, rule)
     rank = rule.rank or _USUAL_RANK * (covariance == "low_rank")
     form, solver = _form(model, covariance, rank), rule.solver
     if form.kind not in ("diagonal", "last_layer"):
@@ -127,7 +165,7 @@ def for_model(rule: Inference, model: Model) -> Inference:
         form=form,
         solver=solver,
         exact_rows={"exact": math.inf, "conjugate_gradients": 0, None: rule.exact_rows}[solver],
-        usual_steps=network_steps if model.is_network else 30,
+        usual_steps=network_steps if model.is_network else 1 if _is_linear(model) else 30,
         observes=not model.is_large,
     )
 

@@ -1,5 +1,6 @@
 """Summaries of the posterior, and draws from it, in the model's own units."""
 
+import math
 from typing import Any
 
 import jax
@@ -10,11 +11,13 @@ import optax
 from bnn_drift._filter.results import Posterior
 from bnn_drift._filter.spec import Spec, compiled
 from bnn_drift._filter.state import State
-from bnn_drift._math import Diagonal, Gaussian, Sampler, gauss_hermite
-from bnn_drift._util import PyTree, Sites, map_in_blocks, normal_like, take
+from bnn_drift._math import Diagonal, Gaussian, Sampler, collapse, gauss_hermite
+from bnn_drift._util import PyTree, Sites, map_in_blocks, normal_like, pytree, take
+from bnn_drift.inference import Ridge
 from bnn_drift.models import Model
 
 _MOMENT_DRAWS = 2048
+_FAINT = 3e-3
 
 
 def floats_in(tree: PyTree) -> int:
@@ -26,44 +29,73 @@ def site_names(model: Model) -> tuple[str, ...]:
     return (*model.sites, *(name for name, needs in model.deterministic.items() if not needs))
 
 
-def site_moments(model: Model, belief: Gaussian, names: tuple[str, ...]) -> tuple[Sites, Sites]:
+@pytree
+class Bank:
+    """A stack of beliefs, and their weights."""
+
+    beliefs: Gaussian
+    weights: jax.Array
+
+    @classmethod
+    def of_one(cls, belief: Gaussian) -> "Bank":
+        return cls(beliefs=take(belief, None), weights=jnp.ones(1))
+
+    def collapsed(self) -> Gaussian:
+        if len(self.weights) == 1:
+            return take(self.beliefs, 0)
+        return collapse(self.beliefs, self.weights)
+
+
+def site_moments(model: Model, bank: Bank, names: tuple[str, ...]) -> tuple[Sites, Sites]:
     """The means and standard deviations of the named sites."""
-    scale = jax.tree.map(jnp.sqrt, belief.marginal_variance())
     simple = [
         name
         for name in names
         if name in model.sites and name not in model.hierarchical
         if model.sites[name].is_elementwise
     ]
-    moments = {n: (belief.mean[n], scale[n]) for n in simple if model.sites[n].is_identity}
-
-    def integrate(chosen: list[str], deviation: Any, points: Any, weights: np.ndarray) -> None:
-        def values(point: Any) -> Sites:
-            sites = model.constrain(optax.tree.add(belief.mean, deviation(point)))
-            return {name: sites[name] for name in chosen}
-
-        for name, found in map_in_blocks(values, points, model.size).items():
-            mean = jnp.tensordot(weights, found, 1)
-            moments[name] = mean, jnp.sqrt(jnp.tensordot(weights, (found - mean) ** 2, 1))
-
-    if curved := [name for name in simple if name not in moments]:
-        nodes, log_weights = gauss_hermite(32)
-        integrate(
-            curved,
-            lambda node: jax.tree.map(lambda s: node * s, scale),
-            jnp.asarray(nodes, float),
-            np.exp(log_weights),
-        )
-    if joint := [name for name in names if name not in moments]:
-        sampler = belief.sampler()
+    each = jax.vmap(lambda own: _elementwise(model, own, simple))(bank.beliefs)
+    moments = {name: _pooled(bank.weights, *own) for name, own in each.items()}
+    if joint := [name for name in names if name not in simple]:
+        samplers, pairs = samplers_of(model, bank.beliefs), _MOMENT_DRAWS // 2
+        even = (jnp.arange(pairs) + 0.5) / pairs
+        members = jnp.sum(even[:, None] > jnp.cumsum(bank.weights)[:-1], axis=1)
 
         def antithetic(index: jax.Array) -> Sites:
-            noise = normal_like(jax.random.fold_in(jax.random.key(0), index // 2), belief.mean)
-            return sampler.deviation(jax.tree.map(lambda e: e * (1 - 2 * (index % 2)), noise))
+            sampler, ridge = take(samplers, members[index // 2])
+            noise = normal_like(jax.random.fold_in(jax.random.key(0), index // 2), ridge.mean)
+            deviation = sampler.deviation(optax.tree.scale(1 - 2 * (index % 2), noise))
+            sites = model.constrain(ridge.latents(model, deviation))
+            return {name: sites[name] for name in joint}
 
-        even = np.full(_MOMENT_DRAWS, 1 / _MOMENT_DRAWS)
-        integrate(joint, antithetic, jnp.arange(_MOMENT_DRAWS), even)
-    return {n: moments[n][0] for n in names}, {n: moments[n][1] for n in names}
+        draws = map_in_blocks(antithetic, jnp.arange(2 * pairs), floats_in(take(samplers, 0)))
+        moments |= {name: (own.mean(0), own.var(0)) for name, own in draws.items()}
+    return {n: moments[n][0] for n in names}, {n: jnp.sqrt(moments[n][1]) for n in names}
+
+
+def _elementwise(model: Model, belief: Gaussian, names: list[str]) -> dict[str, PyTree]:
+    """The means and variances of sites that each depend on their own latents alone."""
+    variance = belief.marginal_variance()
+    moments = {n: (belief.mean[n], variance[n]) for n in names if model.sites[n].is_identity}
+    if curved := [name for name in names if name not in moments]:
+        nodes, log_weights = gauss_hermite(32)
+
+        def values(node: jax.Array) -> Sites:
+            at = jax.tree.map(lambda m, v: m + node * jnp.sqrt(v), belief.mean, variance)
+            sites = model.constrain(at)
+            return {name: sites[name] for name in curved}
+
+        found = map_in_blocks(values, jnp.asarray(nodes, float), model.size)
+        moments |= {name: _pooled(np.exp(log_weights), own, 0) for name, own in found.items()}
+    return moments
+
+
+def _pooled(weights: Any, means: jax.Array, variances: Any) -> tuple[jax.Array, jax.Array]:
+    """The mean and variance of a mixture."""
+    # From one of the means, since weights that add up to 1 ± 1e-7 would move a large one.
+    centre = means[jnp.argmax(weights)]
+    mean = centre + jnp.tensordot(weights, means - centre, 1)
+    return mean, jnp.tensordot(weights, variances + (means - mean) ** 2, 1)
 
 
 def leader_of(state: State) -> jax.Array:
@@ -71,8 +103,28 @@ def leader_of(state: State) -> jax.Array:
     return jnp.argmax(state._log_weights)
 
 
-def belief_of(state: State, member: Any) -> Gaussian:
-    return take(state._belief, leader_of(state) if member is None else member)
+def reported_weights(spec: Spec, state: State) -> jax.Array:
+    """The log weights by which parameters are reported. Predictions use the state's own.
+
+    `auto` keeps dozens of members alive in case drift begins. A fast one's variance is so large
+    that, even at a weight of 1e-4, it would be most of that of a coefficient that holds still.
+    """
+    if not spec.is_paced:
+        return state._log_weights
+    own = state._log_weights
+    return jax.nn.log_softmax(own + jax.nn.log_sigmoid(2 * (own - math.log(_FAINT))))
+
+
+def bank_of(spec: Spec, state: State, member: Any) -> Bank:
+    """A member, or else the mixture. A network's members share no mode, so it is its leader."""
+    if member is None and spec.identifiable:
+        return Bank(beliefs=state._belief, weights=jnp.exp(reported_weights(spec, state)))
+    return Bank.of_one(take(state._belief, leader_of(state) if member is None else member))
+
+
+def belief_of(spec: Spec, state: State, member: Any) -> Gaussian:
+    """The same, as one Gaussian."""
+    return bank_of(spec, state, member).collapsed()
 
 
 def prior_belief(spec: Spec, state: State) -> Gaussian:
@@ -84,8 +136,8 @@ def prior_belief(spec: Spec, state: State) -> Gaussian:
 
 @compiled()
 def posterior(spec: Spec, state: State, member: Any) -> Posterior:
-    belief = belief_of(state, member)
-    mean, scale = site_moments(spec.model, belief, site_names(spec.model))
+    bank = bank_of(spec, state, member)
+    belief, (mean, scale) = bank.collapsed(), site_moments(spec.model, bank, site_names(spec.model))
     return Posterior(
         mean=mean,
         scale=scale,
@@ -94,14 +146,14 @@ def posterior(spec: Spec, state: State, member: Any) -> Posterior:
     )
 
 
-def choose_members(state: State, key: jax.Array, count: int, member: Any) -> jax.Array:
+def choose_members(log_weights: jax.Array, key: jax.Array, count: int, member: Any) -> jax.Array:
     if member is not None:
         return jnp.full(count, member)
-    return jax.random.categorical(key, state._log_weights, shape=(count,))
+    return jax.random.categorical(key, log_weights, shape=(count,))
 
 
-def samplers_of(beliefs: Gaussian) -> Sampler:
-    return jax.vmap(lambda belief: belief.sampler())(beliefs)
+def samplers_of(model: Model, beliefs: Gaussian) -> tuple[Sampler, Ridge]:
+    return jax.vmap(lambda belief: (belief.sampler(), Ridge.of(model, belief)))(beliefs)
 
 
 @compiled("num_samples", "calibrated")
@@ -110,16 +162,16 @@ def sample(
 ) -> Sites:
     """Draws of the sites, with the deterministic ones that need no data."""
     member_key, noise_key = jax.random.split(key)
-    samplers = samplers_of(state._belief)
+    samplers = samplers_of(spec.model, state._belief)
 
     def draw(inputs: tuple[jax.Array, jax.Array]) -> Sites:
         index, key = inputs
-        mean = take(state._belief.mean, index)
-        deviation = take(samplers, index).deviation(normal_like(key, mean))
+        sampler, ridge = take(samplers, index)
+        deviation = sampler.deviation(normal_like(key, ridge.mean))
         if calibrated and state._calibration is not None:
             deviation = optax.tree.scale(take(state._calibration, index).deviation, deviation)
-        return spec.model.constrain(optax.tree.add(mean, deviation))
+        return spec.model.constrain(ridge.latents(spec.model, deviation))
 
-    members = choose_members(state, member_key, num_samples, member)
+    members = choose_members(reported_weights(spec, state), member_key, num_samples, member)
     inputs = members, jax.random.split(noise_key, num_samples)
     return map_in_blocks(draw, inputs, floats_in(take(samplers, 0)))

@@ -4,17 +4,17 @@ import dataclasses
 
 import jax
 import jax.numpy as jnp
-import optax
 
 from bnn_drift._filter.draws import Draw
-from bnn_drift._filter.posterior import site_moments
+from bnn_drift._filter.posterior import Bank, bank_of, leader_of, site_moments
 from bnn_drift._filter.spec import Spec
+from bnn_drift._filter.state import State
 from bnn_drift._filter.step import mixture
 from bnn_drift._filter.step.scores import calibrated
 from bnn_drift._likelihoods import Outputs
 from bnn_drift._math import Gaussian, unflatten
 from bnn_drift._util import PyTree, Sites, map_in_blocks, pytree, static, take
-from bnn_drift.inference import Calibration
+from bnn_drift.inference import Calibration, Ridge
 from bnn_drift.models import Model
 
 
@@ -48,18 +48,25 @@ class Records:
         model, rule, x = spec.model, spec.inference, self.inputs
         return rule.outputs(model, rule.prediction(model, belief, x), x, key)
 
+    def of_state(self, spec: Spec, state: State) -> tuple[Sites, Sites]:
+        if not self:
+            return {}, {}
+        calibration = take(state._calibration, leader_of(state))
+        return self.moments(spec, bank_of(spec, state, None), calibration, state._key())
+
     def moments(
         self,
         spec: Spec,
-        belief: Gaussian,
+        bank: Bank,
         calibration: Calibration | None,
         key: jax.Array,
         anchor: Anchor | None = None,
     ) -> tuple[Sites, Sites]:
         """The means and the standard deviations."""
-        means, scales = site_moments(spec.model, belief, self.sites)
+        means, scales = site_moments(spec.model, bank, self.sites)
         if self.inputs is None:
             return means, scales
+        belief = bank.collapsed()
         if anchor is None:
             outputs = self.outputs(spec, belief, key)
         else:
@@ -73,13 +80,13 @@ class Records:
     def draws(
         self,
         spec: Spec,
-        mean: Sites,
+        belief: Gaussian,
         deviations: jax.Array,
         calibration: Calibration | None,
         anchor: Anchor | None,
     ) -> Sites:
         """The values at each of the deviations from the mean, which have shape (draws, P)."""
-        model = spec.model
+        model, mean, ridge = spec.model, belief.mean, Ridge.of(spec.model, belief)
         base, shifts = (mean, None) if anchor is None else (anchor.mean, anchor.shift)
 
         def expected(draw: Draw, row: PyTree, shift: jax.Array | None) -> PyTree:
@@ -88,7 +95,7 @@ class Records:
 
         def values(flat: jax.Array) -> Sites:
             draw = Draw(mean=base, deviation=unflatten(flat, mean), calibration=calibration)
-            sites = model.constrain(optax.tree.add(mean, draw.deviation))
+            sites = model.constrain(ridge.latents(model, draw.deviation))
             found = {name: sites[name] for name in self.sites}
             if self.inputs is not None:
                 found |= by_site(model, jax.vmap(expected, (None, 0, 0))(draw, self.inputs, shifts))

@@ -9,7 +9,8 @@ from bnn_drift._util import PyTree, Sites, pytree, static
 class Path:
     """The posterior at some of a run's steps.
 
-    It is the leading member's after each step, or with ``smooth=True`` the one given all rows.
+    It is what `Filter.posterior` describes after each step, or with ``smooth=True`` the one given
+    all rows.
 
     Attributes
     ----------
@@ -139,7 +140,7 @@ class Moments:
 
 @pytree
 class Posterior:
-    """One member's marginal posteriors. Each attribute is a dict with an array for each site.
+    """Marginal posteriors. Each attribute is a dict with an array for each site.
 
     Attributes
     ----------

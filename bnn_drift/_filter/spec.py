@@ -6,10 +6,11 @@ from collections.abc import Callable
 from typing import Any, Literal, TypeVar, cast
 
 import jax
+import numpy as np
 
 from bnn_drift._math import Form, Prior
 from bnn_drift._util import Sites, precise_jit, pytree, static, take
-from bnn_drift.drift import Layers, Rule
+from bnn_drift.drift import Jump, Layers, Paced, Rule, Still
 from bnn_drift.inference import Inference
 from bnn_drift.models import Model
 
@@ -41,6 +42,12 @@ class Spec:
     """Whether θ₀ is taken to predict well, until the stream says otherwise."""
     identifiable: bool = static()
     """Whether a parameter means anything by itself. If not, only the function does."""
+    entangled: bool = static()
+    """Whether sites multiply each other, as in a hierarchy, so that the posterior stays curved."""
+    revisits: bool = static()
+    """Whether the early rows are kept and fitted again."""
+    caveat: str | None = static()
+    """Why the defaults cannot give this model's parameters rightly, if that is known already."""
     fit: Literal["variational", "exact", "conjugate_gradients"] = static()
     smoothing: Form = static()
     """Of the belief that reads a finished run again."""
@@ -48,6 +55,38 @@ class Spec:
     @property
     def members(self) -> int:
         return sum(self.sizes)
+
+    def of_kind(self, kind: type) -> np.ndarray:
+        """Which members have a rule of exactly this class."""
+        return np.repeat([type(rules) is kind for rules in self.groups], self.sizes)
+
+    @property
+    def is_paced(self) -> bool:
+        """Whether some member drifts in the data's units."""
+        return any(isinstance(rules, Paced) for rules in self.groups)
+
+    @property
+    def still(self) -> int:
+        return int(np.argmax(self.of_kind(Still)))
+
+    @property
+    def first_weights(self) -> np.ndarray:
+        """`auto`'s members that hold still, or do so until a jump, start with six sevenths.
+
+        With less, drift that the rows merely fail to rule out would widen the posterior.
+        """
+        weights = 1.0 + 19 * self.of_kind(Still) + 4 * self.of_kind(Jump)
+        paced = self.of_kind(Paced)
+        weights[paced] = 5 / max(paced.sum(), 5)
+        return weights / weights.sum()
+
+    @property
+    def share(self) -> float:
+        """The weight dealt out again after each batch, so that no member dies.
+
+        It also blurs slow evidence, such as that of which coefficient moves.
+        """
+        return 2e-4 if self.is_paced else 1e-3
 
     @functools.cached_property
     def without_model(self) -> "Spec":

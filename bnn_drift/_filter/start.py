@@ -7,15 +7,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
+from bnn_drift._filter.early import EarlyRows
 from bnn_drift._filter.members import each
 from bnn_drift._filter.signature import signature_of
 from bnn_drift._filter.spec import Spec, compiled
 from bnn_drift._filter.state import State
 from bnn_drift._filter.step.gamma import forget_before
-from bnn_drift._filter.step.mixture import SHARE
 from bnn_drift._math import Gaussian
-from bnn_drift._util import PyTree
-from bnn_drift.inference import Calibration
+from bnn_drift._util import PyTree, take
+from bnn_drift.drift import Units
+from bnn_drift.inference import Calibration, Uniform
 
 
 @compiled()
@@ -36,11 +37,11 @@ def init(spec: Spec, key: jax.Array, scale: ArrayLike, belief: Gaussian | None) 
         )
 
     beliefs, carries, calibration = jax.vmap(member)(jnp.arange(spec.members))
-    log_weights = jnp.full(spec.members, -math.log(spec.members), float)
+    log_weights = jnp.asarray(np.log(spec.first_weights), float)
     if spec.trusts_start and spec.width is not None:
         # Until the stream says otherwise, the network is taken to be right as it is.
         narrowest = spec.width == spec.width.min()
-        log_weights = jax.nn.log_softmax(jnp.where(narrowest, 0, math.log(SHARE)))
+        log_weights = jax.nn.log_softmax(jnp.where(narrowest, 0, math.log(spec.share)))
     drift_carries = tuple(jax.vmap(lambda r: r.init(model.template))(own) for own in spec.groups)
     return State(
         _belief=beliefs,
@@ -48,6 +49,8 @@ def init(spec: Spec, key: jax.Array, scale: ArrayLike, belief: Gaussian | None) 
         _traits=_traits(spec, drift_carries),
         _inference_carry=carries,
         _drift_carries=drift_carries,
+        _units=Units.unknown(model.likelihood.size, model.size) if spec.is_paced else None,
+        _early=_no_rows_yet(spec, take(beliefs, 0)) if spec.revisits else None,
         _prior_mean=prior_mean,
         _seed=jax.random.bits(stream_key, (2,), jnp.uint32),
         _step=jnp.zeros((), jnp.uint32),
@@ -57,8 +60,15 @@ def init(spec: Spec, key: jax.Array, scale: ArrayLike, belief: Gaussian | None) 
     )
 
 
+def _no_rows_yet(spec: Spec, belief: Gaussian) -> EarlyRows:
+    temperature = spec.inference.temperature
+    assert isinstance(temperature, Uniform)
+    # A visit follows Bayes' rule, and would undo any other temperature.
+    return EarlyRows.none_yet(spec.model, belief, spec.members).erased(temperature.lam != 1)
+
+
 def _traits(spec: Spec, carries: tuple[PyTree, ...]) -> jax.Array:
-    forget = forget_before(spec, carries, jnp.ones(()))
+    forget = forget_before(spec, spec.groups, carries, jnp.ones(()))
     pace = each(lambda own: spec.layers.average(own, spec.model.template)[0], forget)
     # Any two rules of one kind are nearer than two of different kinds.
     kinds = [100.0 * (rules.learns + rules.jumps + 3 * rules.reviews) for rules in spec.groups]

@@ -2,9 +2,11 @@
 
 import jax
 
+from bnn_drift._filter.early import EarlyRows
 from bnn_drift._filter.signature import Signature
 from bnn_drift._math import Gaussian
 from bnn_drift._util import PyTree, Sites, pytree, static
+from bnn_drift.drift import Units
 from bnn_drift.inference import Calibration, Carry
 
 
@@ -20,6 +22,9 @@ class State:
     _calibration: Calibration | None
     _inference_carry: Carry
     _drift_carries: tuple[PyTree, ...]
+    _units: Units | None
+    """For rules that drift in the data's units."""
+    _early: EarlyRows | None
     _prior_mean: Sites
     _seed: jax.Array
     _step: jax.Array

@@ -6,6 +6,7 @@ import jax
 import numpy as np
 
 from bnn_drift._filter import start
+from bnn_drift._filter.early import ROOM
 from bnn_drift._filter.spec import Spec
 from bnn_drift._util import is_traced
 from bnn_drift.inference import Elbo, GaussNewton
@@ -29,6 +30,9 @@ def summary(spec: Spec) -> str:
         "members": _members(spec),
         "prior": _prior(spec),
         "calibration": " and ".join(spec.corrections) or "none",
+        "early rows": f"the first {ROOM} are kept and fitted again as they grow, then erased"
+        if spec.revisits
+        else "none are kept",
         "outliers": "all are learned from"
         if spec.max_surprise is None
         else f"an isolated target below a log density of -{spec.max_surprise:g} is left out",

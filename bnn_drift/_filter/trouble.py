@@ -2,15 +2,21 @@
 
 import warnings
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
+from bnn_drift._filter.posterior import leader_of
 from bnn_drift._filter.results import History
-from bnn_drift._filter.spec import Spec
-from bnn_drift._util import PyTree, is_traced
+from bnn_drift._filter.spec import Spec, compiled
+from bnn_drift._filter.state import State
+from bnn_drift._util import PyTree, Sites, is_traced, take
 from bnn_drift.models import readable
 
 _TOO_LARGE, _TOO_SMALL = 10.0, 1e-2
 _ENOUGH_ROWS, _MOST_ROWS = 20, 1024
+_FARTHEST = 6
+_CHECK = "so the means and scales of its parameters may be far off. bd.diagnose checks them"
 
 
 def warn_of_trouble(history: History) -> None:
@@ -42,6 +48,42 @@ def warn_of_trouble(history: History) -> None:
         if len(found := np.flatnonzero(np.asarray(flags))):
             message = f"{len(found)} {what}, the first being {unit} {found[0]}; see history.{field}"
             warnings.warn(message, RuntimeWarning, stacklevel=4)
+
+
+def warn_of_doubt(spec: Spec, before: State, after: State) -> None:
+    """Say why the posterior may be wrong, in the run in which that first becomes true."""
+    if is_traced(spec, after) or not readable(after._log_weights):
+        return
+    with jax.core.eval_context():  # at once, even inside someone's jit
+        said, found = _doubts(spec, before), _doubts(spec, after)
+    for doubt in sorted(found - said):
+        warnings.warn(doubt, RuntimeWarning, stacklevel=3)
+
+
+def _doubts(spec: Spec, state: State) -> set[str]:
+    found = set()
+    if spec.caveat and state._step:
+        found.add(f"{spec.caveat}, {_CHECK}")
+    if state._early is not None and state._early.doubtful:
+        found.add(f"One Gaussian describes this model's posterior badly, {_CHECK}")
+    if spec.is_paced:
+        found |= {
+            f"The data put {name!r} over {_FARTHEST} standard deviations from its prior mean, so "
+            "the prior distorts the posterior. Widen it, or centre the inputs"
+            for name, distance in jax.device_get(_from_prior(spec, state)).items()
+            if distance > _FARTHEST
+        }
+    return found
+
+
+@compiled()
+def _from_prior(spec: Spec, state: State) -> Sites:
+    """How far each site's farthest entry lies from its prior mean, in the prior's units."""
+    prior, means = spec.prior(state._prior_mean, 0), take(state._belief.mean, leader_of(state))
+    return {
+        name: jnp.max(abs(mean - prior.mean[name]) / jnp.sqrt(prior.variance[name]), initial=0)
+        for name, mean in means.items()
+    }
 
 
 def warn_of_scale(spec: Spec, x: PyTree, y: PyTree, stacklevel: int = 3) -> None:

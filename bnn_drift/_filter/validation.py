@@ -65,6 +65,7 @@ def check_state(spec: Spec, state: State, member: int | None = None) -> None:
     if (
         not spec.inference.form.holds(state._belief)
         or len(state._drift_carries) != len(spec.groups)
+        or (state._units is not None, state._early is not None) != (spec.is_paced, spec.revisits)
         or {name: leaf.shape for name, leaf in state._belief.mean.items()}
         != {name: (spec.members, *site.shape) for name, site in spec.model.sites.items()}
     ):
@@ -75,7 +76,7 @@ def check_state(spec: Spec, state: State, member: int | None = None) -> None:
     if member is not None and not is_traced(member):
         checks.count("member", np.asarray(member)[()], -spec.members)
         if member >= spec.members:
-            raise ValueError(f"member must be below {spec.members}, the number of drift rules")
+            raise ValueError(f"member must be below {spec.members}, the number of members")
 
 
 def check_carry(held: PyTree, init: Callable[[Any], PyTree], argument: Any, owner: str) -> None:

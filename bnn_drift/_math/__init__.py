@@ -2,9 +2,9 @@
 
 from bnn_drift._math import kalman, kernel, lapack, linalg
 from bnn_drift._math.diagonal import Diagonal
-from bnn_drift._math.forms import Form
+from bnn_drift._math.forms import Form, collapse
 from bnn_drift._math.full import Full
-from bnn_drift._math.gaussian import Gaussian, Prior, Sampler, flatten, unflatten
+from bnn_drift._math.gaussian import Gaussian, Passing, Prior, Sampler, Shear, flatten, unflatten
 from bnn_drift._math.kalman import SMALLEST_VARIANCE
 from bnn_drift._math.last_layer import LastLayer
 from bnn_drift._math.linalg import matmul, matvec
@@ -29,10 +29,13 @@ __all__ = [
     "LowRank",
     "Observation",
     "Passage",
+    "Passing",
     "Prior",
     "Sampler",
+    "Shear",
     "Smoothed",
     "SquareRoot",
+    "collapse",
     "flatten",
     "gauss_hermite",
     "kalman",

@@ -3,16 +3,18 @@
 import dataclasses
 from typing import Literal, TypeAlias
 
+import jax
 import jax.numpy as jnp
 
+from bnn_drift._math import linalg
 from bnn_drift._math.diagonal import Diagonal
 from bnn_drift._math.full import Full
-from bnn_drift._math.gaussian import Gaussian, flatten
+from bnn_drift._math.gaussian import Gaussian, flatten, unflatten
 from bnn_drift._math.kalman import SMALLEST_VARIANCE
 from bnn_drift._math.last_layer import LastLayer
 from bnn_drift._math.low_rank import LowRank
 from bnn_drift._math.square_root import SquareRoot
-from bnn_drift._util import Sites
+from bnn_drift._util import Sites, take
 
 Kind: TypeAlias = Literal["diagonal", "full", "square_root", "low_rank", "last_layer"]
 _CLASSES: dict[Kind, type[Gaussian]] = {
@@ -73,3 +75,24 @@ class Form:
         shape = LowRank(mean=mean, base=jnp.ones(factor.shape[1]), factor=factor)
         base = flatten(variance, mean) / flatten(shape.marginal_variance(), mean)
         return dataclasses.replace(shape, base=base)
+
+
+def collapse(beliefs: Gaussian, weights: jax.Array) -> Gaussian:
+    """A stack's mixture, as one Gaussian with its means and variances, and its correlations.
+
+    Of a form that is not full, the correlations are those of the heaviest belief.
+    """
+    leader = take(beliefs, jnp.argmax(weights))
+    like, shares = leader.mean, weights[:, None]
+    away = jax.vmap(lambda own: flatten(own, like))(beliefs.mean) - flatten(like, like)
+    shift = jnp.sum(shares * away, axis=0)
+    mean, apart = unflatten(flatten(like, like) + shift, like), jnp.sqrt(shares) * (away - shift)
+    if isinstance(beliefs, SquareRoot):
+        within = (jnp.sqrt(shares[..., None]) * beliefs.factor.mT).reshape(-1, len(shift))
+        return SquareRoot(mean=mean, factor=linalg.lower_factor(jnp.concatenate([within, apart])))
+    if isinstance(beliefs, Full):
+        within = jnp.tensordot(weights, beliefs.covariance, 1)
+        return Full(mean=mean, covariance=within + apart.T @ apart)
+    variances = jax.vmap(lambda own: flatten(own.marginal_variance(), like))(beliefs)
+    ratio = jnp.sum(shares * variances + apart**2, 0) / variances[jnp.argmax(weights)]
+    return dataclasses.replace(leader.rescaled(jnp.sqrt(ratio)), mean=mean)

@@ -33,11 +33,69 @@ def positions(names: Collection[str], like: Sites) -> np.ndarray:
 
 
 @pytree
+class Shear:
+    """The coordinates φ = θ + ontoᵀ centre θ, in which K latents take in some of the others.
+
+    Both matrices have shape (K, P). Vectors lie along the last axis of what the methods take.
+    """
+
+    onto: jax.Array
+    centre: jax.Array
+
+    def apply(self, vectors: jax.Array, sign: float = 1.0) -> jax.Array:
+        """To φ or, with the sign −1, back."""
+        amounts = jnp.sum(vectors[..., None, :] * self.centre, axis=-1, keepdims=True)
+        return vectors + sign * jnp.sum(amounts * self.onto, axis=-2)
+
+    def times(self, factor: jax.Array) -> "Shear":
+        return Shear(onto=self.onto, centre=factor * self.centre)
+
+    def transposed(self) -> "Shear":
+        return Shear(onto=self.centre, centre=self.onto)
+
+    def variance(self, variance: jax.Array) -> jax.Array:
+        """That of each φ, for independent θ."""
+        return Shear(onto=self.onto, centre=self.centre**2).apply(variance)
+
+
+@pytree
 class Prior:
     """The kernel's stationary law. Variances need only broadcast against the means."""
 
     mean: Sites
     variance: Sites
+    shear: Shear | None = None
+    """The coordinates in which the kernel acts. Only a square-root covariance can follow it."""
+
+
+class Passing:
+    """One pass through the kernel: θ′ = θ − lose(θ − μ₀) + noise(e), on vectors of length P."""
+
+    def __init__(self, prior: Prior, forget: Sites, like: Sites) -> None:
+        self._shear, self._lost, self._centre = prior.shear, flatten(forget, like), prior.mean
+        variance = flatten(prior.variance, like)
+        variance = variance if prior.shear is None else prior.shear.variance(variance)
+        self._scale = jnp.sqrt(kernel.renewed(self._lost) * variance)
+
+    def _map(self, vectors: jax.Array, sign: float, transposed: bool = False) -> jax.Array:
+        if self._shear is None:
+            return vectors
+        return (self._shear.transposed() if transposed else self._shear).apply(vectors, sign)
+
+    def lose(self, vectors: jax.Array, transposed: bool = False) -> jax.Array:
+        sign = -1.0 if transposed else 1.0
+        return self._map(self._lost * self._map(vectors, sign, transposed), -sign, transposed)
+
+    def noise(self, normals: jax.Array) -> jax.Array:
+        return self._map(self._scale * normals, -1.0)
+
+    def fresh(self, vectors: jax.Array) -> jax.Array:
+        """The noise's covariance times each vector."""
+        return self.noise(self._scale * self._map(vectors, -1.0, transposed=True))
+
+    def pull(self, mean: Sites) -> jax.Array:
+        """What a mean loses."""
+        return self.lose(flatten(mean, mean) - flatten(self._centre, mean))
 
 
 class Sampler(Protocol):

@@ -31,7 +31,7 @@ from bnn_drift._math.linalg import (
     rounding,
     solve_lower,
 )
-from bnn_drift._util import pytree
+from bnn_drift._util import PyTree, pytree
 
 SMALLEST_VARIANCE = 1e-30
 
@@ -169,5 +169,23 @@ def shrink_covariance(prediction: Gaussian, rows: jax.Array) -> jax.Array:
 def shrink_root(prediction: Gaussian, rows: jax.Array) -> jax.Array:
     """The lower triangular factor of the same matrix, which is never formed."""
     root = prediction.root()
+    if len(rows) < len(root):
+        return jax.lax.scan(lambda own, row: (_shrink_by_row(own, row), None), root.T, rows)[0].T
     # With the parameters in reverse, the product of the two factors is triangular again.
     return solve_lower(gram_factor((rows @ root)[:, ::-1]), root.T[::-1])[::-1].T
+
+
+def _shrink_by_row(columns: jax.Array, row: jax.Array) -> jax.Array:
+    """Carlson's update of a factor's columns, from the last to the first, in P² operations."""
+
+    def rotate(carry: PyTree, given: PyTree) -> PyTree:
+        (length, gain), (column, slope) = carry, given
+        longer = jnp.hypot(length, slope)
+        cosine, sine = length / longer, slope / longer
+        # 1 − cosine, in a form that a millionth row's slight turn does not round away.
+        lost = sine**2 / (1 + cosine) * column + sine * gain
+        shrunk = jnp.where(cosine > 0.5, column - lost, cosine * column - sine * gain)
+        return (longer, cosine * gain + sine * column), shrunk
+
+    start = jnp.ones(()), jnp.zeros_like(row)
+    return jax.lax.scan(rotate, start, (columns, jnp.sum(columns * row, axis=1)), reverse=True)[1]

@@ -1,7 +1,8 @@
 """Cholesky factors and triangular solves that stay cheap for very small matrices.
 
 Up to `_WRITTEN_OUT` rows, written-out arithmetic fuses with its neighbours, where a LAPACK call
-cannot. ``benchmarks.handwritten`` measures the gain. Larger matrices go to the library.
+cannot. Up to `_LOOPED`, a loop still lets a whole step be one kernel. ``benchmarks.handwritten``
+measures the gain. Larger matrices go to the library.
 """
 
 import functools
@@ -14,7 +15,7 @@ import jax.numpy as jnp
 
 from bnn_drift._math import lapack
 
-_WRITTEN_OUT = 3
+_WRITTEN_OUT, _LOOPED = 3, 16
 LARGEST_QR = 48
 
 
@@ -59,16 +60,34 @@ def gram_factor(rows: jax.Array) -> jax.Array:
 
 def lower_factor(rows: jax.Array) -> jax.Array:
     """The Cholesky factor of rowsᵀ rows, for at least as many rows as columns."""
-    lower = lapack.qr_triangle(rows).T
-    return lower * jnp.where(jnp.diagonal(lower) < 0, -1, 1)
+    size = rows.shape[1]
+    if size > _LOOPED:
+        lower = lapack.qr_triangle(rows).T
+        return lower * jnp.where(jnp.diagonal(lower) < 0, -1, 1)
+
+    def project_out(rest: jax.Array, j: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """Modified Gram-Schmidt, whose triangle is as accurate as Householder's."""
+        column = rest[:, j] / jnp.maximum(jnp.max(abs(rest[:, j])), 1e-30)
+        unit = column * jax.lax.rsqrt(jnp.maximum(jnp.sum(column**2), 1))
+        along = jnp.where(jnp.arange(size) >= j, unit @ rest, 0)
+        return rest - unit[:, None] * along, along
+
+    return jax.lax.scan(project_out, rows, jnp.arange(size))[1].T
 
 
 def solve_lower(factor: jax.Array, right: jax.Array, transpose: bool = False) -> jax.Array:
     """Solve L x = b, or Lᵀ x = b, for b of shape (n,) or (n, m)."""
     size = len(factor)
-    if size > _WRITTEN_OUT:
+    if size > _LOOPED:
         return lapack.solve_lower(factor, right, transpose)
     matrix = factor.T if transpose else factor
+    if size > _WRITTEN_OUT:
+
+        def substitute(rest: jax.Array, i: jax.Array) -> tuple[jax.Array, jax.Array]:
+            known = rest[i] / matrix[i, i]
+            return rest - jnp.multiply.outer(matrix[:, i], known), known
+
+        return jax.lax.scan(substitute, right, jnp.arange(size), reverse=transpose)[1]
     solved: dict[int, jax.Array] = {}
     for i in reversed(range(size)) if transpose else range(size):
         rest = right[i]

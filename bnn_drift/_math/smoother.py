@@ -14,9 +14,9 @@ from typing import cast
 import jax
 import jax.numpy as jnp
 
-from bnn_drift._math import kernel, linalg
+from bnn_drift._math import linalg
 from bnn_drift._math.diagonal import Diagonal
-from bnn_drift._math.gaussian import Gaussian, Prior, flatten, unflatten
+from bnn_drift._math.gaussian import Gaussian, Passing, Prior, flatten, unflatten
 from bnn_drift._math.last_layer import InParts, LastLayer, only, prior_of
 from bnn_drift._math.low_rank import LowRank
 from bnn_drift._math.square_root import SquareRoot
@@ -38,10 +38,8 @@ class Backward:
 
     def __init__(self, filtered: Gaussian, prior: Prior, forget: Sites) -> None:
         self.filtered, self._predicted = filtered, filtered.drift(prior, forget)
-        like, self._prior, self._forget = filtered.mean, prior, forget
-        self._lost = flatten(forget, like)
-        self._away = flatten(like, like) - flatten(prior.mean, like)
-        self.fresh = kernel.renewed(self._lost) * flatten(prior.variance, like)
+        self._prior, self._forget = prior, forget
+        self.passing = Passing(prior, forget, filtered.mean)
 
     def within(self, part: Gaussian) -> "Backward":
         """The same step for a part of the filtered belief that is independent of the rest."""
@@ -50,23 +48,24 @@ class Backward:
     def _correction(self, rows: jax.Array) -> jax.Array:
         """``rows @ (G − I)ᵀ``."""
         pull = self._predicted.solve(rows)
-        return self._lost * self.filtered.multiply(pull * (1 - self._lost)) - self.fresh * pull
+        kept = self.filtered.multiply(pull - self.passing.lose(pull, transposed=True))
+        return self.passing.lose(kept) - self.passing.fresh(pull)
 
     def mean(self, later: Sites) -> Sites:
         mean = flatten(later, later)
         surprise = mean - flatten(self._predicted.mean, later)
-        move = self._lost * self._away + self._correction(surprise[None])[0]
+        move = self.passing.pull(self.filtered.mean) + self._correction(surprise[None])[0]
         return unflatten(mean + move, later)
 
     def deviations(self, later: jax.Array, own: jax.Array, noise: jax.Array) -> jax.Array:
         """Those of θ, given those of θ′ and values of e and w."""
-        undone = self._lost * own - noise
+        undone = self.passing.lose(own) - noise
         return later + (undone + self._correction(later - own + undone))
 
     def draws(self, later: jax.Array, key: jax.Array) -> jax.Array:
         """The same, with e and w drawn."""
         own_key, noise_key = jax.random.split(key)
-        noise = jnp.sqrt(self.fresh) * jax.random.normal(noise_key, later.shape)
+        noise = self.passing.noise(jax.random.normal(noise_key, later.shape))
         return self.deviations(later, draw_deviations(self.filtered, own_key, len(later)), noise)
 
     def factor(self, later: jax.Array, own: jax.Array, noise: jax.Array) -> jax.Array:
@@ -79,7 +78,8 @@ class Backward:
 class _Apart(Diagonal):
     def earlier(self, back: Backward, key: jax.Array) -> "_Apart":
         variances = (flatten(b.marginal_variance(), self.mean) for b in (self, back.filtered))
-        scales = back.factor(*(jnp.sqrt(own)[None] for own in (*variances, back.fresh)))
+        later, own = (jnp.sqrt(each)[None] for each in variances)
+        scales = back.factor(later, own, back.passing.noise(jnp.ones_like(own)))
         variance = unflatten(jnp.sum(scales**2, axis=0), self.mean)
         return _Apart(mean=back.mean(self.mean), variance=variance)
 
@@ -87,7 +87,7 @@ class _Apart(Diagonal):
 @pytree
 class _Together(SquareRoot):
     def earlier(self, back: Backward, key: jax.Array) -> "_Together":
-        noise = linalg.diagonal_matrix(jnp.sqrt(back.fresh))
+        noise = back.passing.noise(jnp.eye(len(self.factor)))
         rows = back.factor(self.factor.T, back.filtered.root().T, noise)
         return _Together(mean=back.mean(self.mean), factor=linalg.lower_factor(rows))
 

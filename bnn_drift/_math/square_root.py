@@ -8,9 +8,9 @@ factorisation in each drift and each update, so this suits small models.
 import jax
 import jax.numpy as jnp
 
-from bnn_drift._math import kalman, kernel, linalg
+from bnn_drift._math import kalman, linalg
 from bnn_drift._math.full import Factor
-from bnn_drift._math.gaussian import Gaussian, Prior, flatten, unflatten
+from bnn_drift._math.gaussian import Gaussian, Passing, Prior, flatten, unflatten
 from bnn_drift._util import Sites, pytree
 
 
@@ -47,28 +47,25 @@ class SquareRoot(_Factored):
         return rows @ self.factor @ self.factor.T
 
     def drift(self, prior: Prior, forget: Sites) -> "_Drifted":
-        lost = flatten(forget, self.mean)
+        passing, columns = Passing(prior, forget, self.mean), self.factor.T
+        noise = passing.noise(jnp.eye(len(columns)))
         return _Drifted(
-            mean=self._drifted_mean(prior, forget),
-            carried=self.factor - lost[:, None] * self.factor,
-            fresh=kernel.renewed(lost) * flatten(prior.variance, self.mean),
+            mean=unflatten(flatten(self.mean, self.mean) - passing.pull(self.mean), self.mean),
+            rows=jnp.concatenate([columns - passing.lose(columns), noise]),
         )
 
 
 @pytree
 class _Drifted(_Factored):
-    """carried @ carriedᵀ + diag(fresh), left unfactorised: a score needs only products."""
+    """rowsᵀ rows, left unfactorised: a score needs only products."""
 
-    carried: jax.Array
-    fresh: jax.Array
+    rows: jax.Array
 
     def root(self) -> jax.Array:
-        return linalg.lower_factor(
-            jnp.concatenate([self.carried.T, jnp.diag(jnp.sqrt(self.fresh))])
-        )
+        return linalg.lower_factor(self.rows)
 
     def marginal_variance(self) -> Sites:
-        return unflatten(jnp.sum(self.carried**2, axis=1) + self.fresh, self.mean)
+        return unflatten(jnp.sum(self.rows**2, axis=0), self.mean)
 
     def multiply(self, rows: jax.Array) -> jax.Array:
-        return rows @ self.carried @ self.carried.T + rows * self.fresh
+        return rows @ self.rows.T @ self.rows

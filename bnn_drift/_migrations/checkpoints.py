@@ -104,7 +104,9 @@ def _from_version_2(saved: dict[str, Any], model: Model) -> dict[str, Any]:
     }
     return {
         "filter": settings,
-        "state": state | {"calibration": calibration or None, "traits": None},
+        "state": state
+        | {"calibration": calibration or None}
+        | dict.fromkeys(("traits", "units", "early")),
     }
 
 

@@ -64,7 +64,9 @@ def _outputs(schema: Schema, settings: Settings) -> int:
 def _drift_rule(choice: str | float) -> Any:
     if choice == "auto":
         # Fewer members than `drift.auto` has, since each may carry a full covariance.
-        *slower_rates, _fastest_rate, rare_jumps, _frequent_jumps = drift.auto()
+        # A learner standardises its columns, so the prior's units are the data's.
+        rules: Any = drift.auto()
+        *slower_rates, _fastest_rate, rare_jumps, _frequent_jumps = (own.plain() for own in rules)
         return [*slower_rates, rare_jumps]
     if isinstance(choice, str) and choice != "none":
         return getattr(drift, choice)()

@@ -6,6 +6,7 @@ from bnn_drift.drift._adaptive import adaptive
 from bnn_drift.drift._auto import auto
 from bnn_drift.drift._changepoint import Changepoint as Changepoint
 from bnn_drift.drift._changepoint import changepoint
+from bnn_drift.drift._changepoint import decided as decided
 from bnn_drift.drift._custom import Context, custom
 from bnn_drift.drift._custom import Custom as Custom
 from bnn_drift.drift._fixed import Fixed as Fixed
@@ -18,6 +19,9 @@ from bnn_drift.drift._layers import fill as fill
 from bnn_drift.drift._layers import forget_of as forget_of
 from bnn_drift.drift._linearized import Linearized as Linearized
 from bnn_drift.drift._linearized import linearized
+from bnn_drift.drift._paced import Jump as Jump
+from bnn_drift.drift._paced import Paced as Paced
+from bnn_drift.drift._paced import Still as Still
 from bnn_drift.drift._rates import rate_of as rate_of
 from bnn_drift.drift._rule import Evidence as Evidence
 from bnn_drift.drift._rule import Layout as Layout
@@ -25,6 +29,7 @@ from bnn_drift.drift._rule import Rule as Rule
 from bnn_drift.drift._surprise import Surprise as Surprise
 from bnn_drift.drift._surprise import SurpriseState as SurpriseState
 from bnn_drift.drift._transition import push_forward, transition
+from bnn_drift.drift._units import Units as Units
 
 __all__ = [
     "Context",

@@ -26,14 +26,23 @@ class Changepoint(Rule):
         return fill(kernel.forget_at_rate(self.rate, dt), params)
 
     def revise(self, carry: PyTree, evidence: Evidence) -> tuple[PyTree, PyTree]:
-        hazard = kernel.forget_at_rate(self.rate, evidence.dt)
-        kept, reset = jax.vmap(lambda forget: evidence.log_predictive(fill(forget, evidence.mean)))(
-            jnp.array([0.0, 1.0])
-        )
-        log_odds = jnp.log(hazard) - jnp.log1p(-hazard) + reset - kept
-        # If the batch is impossible either way, it says nothing.
-        changed = jnp.where(jnp.isnan(log_odds), hazard, jax.nn.sigmoid(log_odds))
+        changed = probability_of_change(self.rate, fill(1.0, evidence.mean), evidence)
         return fill(changed, evidence.mean), carry
+
+
+def probability_of_change(rate: ArrayLike, forget: PyTree, evidence: Evidence) -> jax.Array:
+    """That a drift by `forget`, which comes at this rate, has happened and not none."""
+    hazard = kernel.forget_at_rate(rate, evidence.dt)
+    both = jax.tree.map(lambda own: jnp.stack([jnp.zeros_like(own), own]), forget)
+    kept, changed = jax.vmap(evidence.log_predictive)(both)
+    log_odds = jnp.log(hazard) - jnp.log1p(-hazard) + changed - kept
+    # If the batch is impossible either way, it says nothing.
+    return jnp.where(jnp.isnan(log_odds), hazard, jax.nn.sigmoid(log_odds))
+
+
+def decided(probability: jax.Array) -> jax.Array:
+    """The probability with its odds squared."""
+    return probability**2 / (probability**2 + (1 - probability) ** 2)
 
 
 def changepoint(hazard: ArrayLike = 1e-3) -> Rule:

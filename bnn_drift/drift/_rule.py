@@ -7,9 +7,10 @@ from typing import ClassVar, Literal, TypeAlias
 import jax
 import jax.numpy as jnp
 
-from bnn_drift._math import Passage, kernel
+from bnn_drift._math import Passage, Prior, kernel
 from bnn_drift._util import PyTree, Sites, checks, pytree, static
 from bnn_drift.drift._layers import SHARINGS, Layers, Sharing, fill
+from bnn_drift.drift._units import Units
 
 Start: TypeAlias = Literal["one", "previous"]
 Host: TypeAlias = Literal["filter", "optimizer"]
@@ -55,6 +56,12 @@ class Layout:
     static: frozenset[str]
     full: bool
     """Whether the filter keeps a full covariance."""
+    paced: bool
+    """Whether `auto` drifts in the data's units, and not in the prior's."""
+    centres: bool
+    """Whether the covariance can follow a slope that turns about the mean of its input."""
+    constrained: frozenset[str]
+    """Sites such as scales and shares."""
 
 
 class Rule:
@@ -84,6 +91,18 @@ class Rule:
     def for_layout(self, layout: Layout) -> "Rule":
         """Fit the settings to a filter's parameters, or refuse those that do not fit."""
         return self
+
+    def members(self, layout: Layout) -> list["Rule"]:
+        """The rules that this one stands for in a filter."""
+        return [self]
+
+    def in_units(self, units: Units, prior: Prior) -> "Rule":
+        """The rule for the next step, if its rates follow the rows' slopes."""
+        return self
+
+    def turns(self) -> jax.Array:
+        """1 if the kernel acts in the coordinates of `Units.shear`, and otherwise 0."""
+        return jnp.zeros(())
 
     def init(self, params: PyTree) -> PyTree:
         """What the rule carries from step to step."""

@@ -78,6 +78,13 @@ def information(
     return batch.keep(jax.vmap(likelihood.information)(*at))
 
 
+def output_information(
+    likelihood: Likelihood, batch: Batch, eta: jax.Array, unlearned: Sites
+) -> jax.Array:
+    """The Fisher information of each output of each observed row, shape (rows, K)."""
+    return jnp.sum(expand(likelihood, batch, eta, unlearned, no_spread(eta))[0] ** 2, axis=1)
+
+
 def best_fraction(merit: Any, fractions: np.ndarray) -> tuple[jax.Array, jax.Array]:
     """The fraction of a step with the lowest merit, and its gain over the last fraction."""
     options = jnp.asarray(fractions, float)

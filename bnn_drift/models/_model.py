@@ -22,6 +22,7 @@ from bnn_drift._util import (
     take,
     where_rows,
 )
+from bnn_drift.models._dependence import dependence
 from bnn_drift.models._jaxprs import evaluate, under
 from bnn_drift.models._layers import Features, Graph, last_sites, structure_of
 from bnn_drift.models._priors import Transport
@@ -61,6 +62,8 @@ class Model:
     """A few rows that show the range of the inputs. None stands for standardised ones."""
     expects_unit_scale: bool = False
     """Whether the prior is a built-in one, which suits standardised data."""
+    hand_written: bool = False
+    """Whether it is a user's NumPyro function."""
     pretrained: bool = False
     """Whether the prior is centred on a trained network."""
     elastic: frozenset[str] = frozenset()
@@ -115,6 +118,19 @@ class Model:
     def last_layer(self) -> frozenset[str]:
         """The sites of the last layer, with any others that act after it, as a noise scale does."""
         return last_sites(self.graph)
+
+    @functools.cached_property
+    def interactions(self) -> dict[str, frozenset[str]]:
+        """For each site, those on which the outputs' slope in it depends."""
+        row = jax.tree.map(jnp.asarray, self.example_x)
+
+        def slope(name: str, latents: Sites) -> jax.Array:
+            def outputs(own: jax.Array) -> jax.Array:
+                return self.row_outputs(latents | {name: own}, row)[0]
+
+            return jax.jvp(outputs, (latents[name],), (jnp.ones(latents[name].shape),))[1]
+
+        return dependence(lambda at: {name: slope(name, at) for name in at}, self.template)
 
     @property
     def is_large(self) -> bool:

@@ -16,10 +16,10 @@ from numpyro.distributions import constraints, transforms
 from bnn_drift._likelihoods import elementwise_constraint, unwrap
 from bnn_drift.models._quantiles import (
     CLOSED_FORM,
-    GRID,
     REACH,
     half_normal,
     inside_unit,
+    look_up,
     table_for,
 )
 
@@ -92,6 +92,7 @@ class Transport:
         self._own_units = "loc" in fixed
         self.is_identity = self._own_units and not chain
         self.is_elementwise = not base.event_shape and not any(t.domain.event_dim for t in chain)
+        self.is_linear = not chain and type(base) in (dist.Normal, dist.MultivariateNormal)
         self.is_real = elementwise_constraint(prior.support) is constraints.real
         # Folded at its centre, a prior would start at 0, with a mode on either side of that.
         self.is_half = "centre" in fixed and not np.any(fixed["centre"])
@@ -157,10 +158,4 @@ class Transport:
         return base.icdf(inside_unit(z))
 
     def _look_up(self, z: jax.Array) -> jax.Array:
-        # Counted from the middle, where a half prior's smallest values need every digit.
-        position, middle = z / (GRID[1] - GRID[0]), len(GRID) // 2
-        steps = jnp.clip(jnp.floor(position), -middle, middle - 1)
-        cell = steps.astype(int) + middle
-        table = jnp.asarray(self._table, float)
-        left, right = table[self._table_row, cell], table[self._table_row, cell + 1]
-        return left + (position - steps) * (right - left)
+        return look_up(self._table, self._table_row, z)

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
-from jax.scipy.special import erfinv, log_ndtr, ndtr, ndtri
+from jax.scipy.special import log_ndtr, ndtr
 from numpyro.distributions import transforms
 from scipy import special
 
@@ -17,9 +17,21 @@ REACH = 8.0
 GRID = np.linspace(-REACH, REACH, 1025)
 
 
+def look_up(table: np.ndarray, row: Any, z: jax.Array) -> jax.Array:
+    """Interpolate in rows of values on the `GRID`."""
+    # Counted from the middle, where a half prior's smallest values need every digit.
+    position, middle = z / (GRID[1] - GRID[0]), len(GRID) // 2
+    steps = jnp.clip(jnp.floor(position), -middle, middle - 1)
+    cell, values = steps.astype(int) + middle, jnp.asarray(table, float)
+    left, right = values[row, cell], values[row, cell + 1]
+    return left + (position - steps) * (right - left)
+
+
 def half_normal(z: jax.Array) -> jax.Array:
-    lower = math.sqrt(2) * erfinv(ndtr(jnp.minimum(z, 0)))
-    return jnp.where(z < 0, lower, -ndtri(ndtr(-jnp.where(z < 0, 0, z)) / 2))
+    """From a table, since the closed form would be half of a small model's compiled step."""
+    tail = special.ndtr(-np.abs(GRID))
+    values = np.sqrt(2) * np.where(GRID < 0, special.erfinv(tail), special.erfcinv(tail))
+    return jnp.exp(look_up(np.log(values)[None], 0, z))
 
 
 def _half_cauchy(z: jax.Array) -> jax.Array:

@@ -59,7 +59,7 @@ def predict_update(
     updated, _ = flt.update(predicted, x, y)
     leader = leader_of(state)
     beliefs = [prior_belief(spec, state)]
-    beliefs += [belief_of(one, leader) for one in (state, predicted, updated)]
+    beliefs += [belief_of(spec, one, leader) for one in (state, predicted, updated)]
 
     ax, centres = axes(ax, (5.0, 4.5)), []
     stages = {"prior": "0.5", "before": "C0", "predicted": "C1", "updated": "C2"}

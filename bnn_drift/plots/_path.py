@@ -26,8 +26,7 @@ def path(
 ) -> Axes:
     """Draw the posterior mean of a site over time, with a band.
 
-    A smoothed run has the filtered mean behind it, as a faint line. A filtered path is that of
-    the leading member, and ticks along the bottom mark where another member takes over.
+    A smoothed run has the filtered mean behind it, as a faint line.
 
     Parameters
     ----------
@@ -77,7 +76,6 @@ def path(
             ax.plot(at, np.asarray(filtered.mean[site])[:, *element], color=colour, **_FILTERED)
     if filtered is not None:
         ax.plot([], [], color="black", label=_unless_shown(ax, "filtered"), **_FILTERED)
-    _mark_leaders(ax, at, np.asarray(history.weights)[np.asarray(history.path.step)].argmax(1))
     if changes is not None:
         _mark_changes(ax, time, changes)
     kind = "mean" if filtered is None else "smoothed"
@@ -89,18 +87,6 @@ def path(
 
 def _unless_shown(ax: Axes, label: str) -> str | None:
     return None if label in ax.get_legend_handles_labels()[1] else label
-
-
-def _mark_leaders(ax: Axes, at: np.ndarray, leaders: np.ndarray) -> None:
-    if len(switches := at[1:][np.diff(leaders) != 0]):
-        style: dict[str, Any] = {"color": "0.3", "label": _unless_shown(ax, "new leader")}
-        ax.plot(
-            switches,
-            np.full(len(switches), 0.015),
-            "|",
-            transform=ax.get_xaxis_transform(),
-            **style,
-        )
 
 
 def _mark_changes(ax: Axes, time: np.ndarray, changes: Any) -> None:

@@ -154,7 +154,7 @@ def test_the_log_likelihood_is_each_draws_and_missing_rows_are_left_out():
     np.testing.assert_array_equal(idata.posterior_predictive["row"], np.delete(np.arange(ROWS), 3))
 
 
-def test_predictions_mix_the_members_and_parameters_do_not_unless_asked():
+def test_predictions_always_mix_the_members_and_parameters_do_unless_one_is_named():
     state = fitted()[1]
     apart = state._belief.mean | {"w": jnp.array([[-50.0, 0.0], [50.0, 0.0]])}
     state = dataclasses.replace(
@@ -163,7 +163,7 @@ def test_predictions_mix_the_members_and_parameters_do_not_unless_asked():
         _log_weights=jnp.log(jnp.array([0.3, 0.7])),
     )
     row = np.argmax(X["features"][:, 0])
-    for member, share in ((None, 1.0), (0, 0.0), (-1, 1.0), ("mixture", 0.7)):
+    for member, share in ((None, 0.7), (0, 0.0), (-1, 1.0), ("mixture", 0.7)):
         idata = export(state, member=member)
         assert np.mean(draws_of(idata, "posterior", "w")[:, 0] > 0) == pytest.approx(
             share, abs=0.05

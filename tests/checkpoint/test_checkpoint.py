@@ -21,6 +21,7 @@ import pytest
 import bnn_drift as bd
 from bnn_drift._checkpoint import archive, settings
 from bnn_drift._checkpoint import state as states
+from bnn_drift._filter.early import EarlyRows
 from bnn_drift._math import Diagonal, Full, LastLayer, LowRank, SquareRoot
 from bnn_drift.inference import Calibration
 from bnn_drift.models._adapt import adapt
@@ -277,8 +278,12 @@ def test_the_format_covers_every_field():
     apart |= {"groups", "full", "keeps_habit", "form", "exact_rows", "rough", "usual_steps"}
     apart |= {"observes", "shares_draws"}
     for kind, traced, static in settings.RULES.values():
-        assert fields(kind) - apart == {*traced, *static}
+        of_one_step = {"delta"} if issubclass(kind, bd.drift.Paced) else set()
+        assert fields(kind) - apart - of_one_step == {*traced, *static}
     carried = {"_belief", "_inference_carry", "_drift_carries", "_calibration", "_model"}
+    carried |= {"_units", "_early"}
+    assert fields(bd.drift.Units) == set(states.UNITS)
+    assert fields(EarlyRows) == {"start", *states.EARLY}
     assert fields(Calibration) == {"names", *states.CALIBRATION}  # the names follow from the filter
     assert fields(bd.State) == {*states.FIELDS.values(), *carried}
     assert [fields(kind) for kind in (Diagonal, Full, SquareRoot, LowRank, LastLayer)] == [
@@ -286,6 +291,7 @@ def test_the_format_covers_every_field():
     ]
     spec = bd.Filter(linear())._spec
     derived = {"model", "layers", "corrections", "trusts_start", "identifiable", "fit", "smoothing"}
+    derived |= {"entangled", "revisits", "caveat"}
     as_drift_and_widths = {"groups", "sizes", "width", "copies"}
     assert fields(spec) - derived - as_drift_and_widths <= set(settings.describe(spec))
 
@@ -348,7 +354,7 @@ def test_the_same_model_in_other_words_and_other_rounding_is_accepted(path, save
         ({"drift": bd.drift.changepoint}, r"drift\[0\] is fixed, not changepoint"),
         ({"drift": bd.drift.auto}, "has 1 drift rule"),
         ({"inference": bd.inference.elbo}, "inference is gauss_newton, not elbo"),
-        ({"inference": lambda: bd.inference.gauss_newton("full")}, "covariance is 'diagonal'"),
+        ({"inference": lambda: bd.inference.gauss_newton("diagonal")}, "covariance is 'full'"),
         ({"inference": lambda: bd.inference.gauss_newton(temperature=2)}, "temperature"),
         ({"prior_scale": lambda: 0.5}, "prior_scale is 1, not 0.5"),
         ({"max_surprise": lambda: None}, "max_surprise is .*, not None"),

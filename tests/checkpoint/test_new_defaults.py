@@ -22,7 +22,7 @@ def change_auto(monkeypatch):
 
 
 def change_covariance(monkeypatch):
-    monkeypatch.setattr(plan, "_default_covariance", lambda model: "low_rank")
+    monkeypatch.setattr(plan, "_default_covariance", lambda model, rule: "low_rank")
 
 
 PROGRAMS = {

@@ -115,3 +115,12 @@ def test_a_scanned_network_saved_under_the_wrong_fan_in_opens():
         np.testing.assert_allclose(found, then["predictions"], atol=1e-4)
     with pytest.raises(ValueError, match="different model"):
         bd.load_filter(path, bd.models.from_module(Scanned(jnp.sin), x))
+
+
+def test_a_version_3_default_filter_opens_with_its_early_rows():
+    path, x, y = FOLDER.with_name("version-3") / "early-rows.ckpt", stored.SHOPS, stored.SALES
+    flt = bd.load_filter(path, bd.models.from_numpyro(stored.shops, x, y))
+    state, then = bd.load(path, flt), bd.load_extra(path)
+    np.testing.assert_array_equal(state._early.y[: stored.LEARNED, 0], y[: stored.LEARNED])
+    for answer, values in stored.answers(flt, state, x, y, False).items():
+        np.testing.assert_allclose(values, then[answer], 2e-3, 2e-4, err_msg=answer)

@@ -177,7 +177,11 @@ def test_a_mixture_with_a_change_point_and_a_custom_rule_matches_a_bank_of_kalma
         np.testing.assert_allclose(history.gamma[row], weights @ gammas, atol=1e-3)
     for member, kalman in enumerate(bank):
         assert_same_posterior(flt, state, kalman, member)
-    assert_same_posterior(flt, state, bank[weights.argmax()])
+    means, whole = np.array([kalman.mean for kalman in bank]), Kalman()
+    whole.mean = weights @ means
+    whole.covariance = np.cov(means.T, aweights=weights, bias=True)
+    whole.covariance += np.average([kalman.covariance for kalman in bank], 0, weights)
+    assert_same_posterior(flt, state, whole)
     mixed = np.mean(np.asarray(flt.sample(KEY, state, 20_000)["w"]), 0)
     np.testing.assert_allclose(mixed, weights @ [kalman.mean for kalman in bank], atol=0.02)
 

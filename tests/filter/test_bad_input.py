@@ -52,6 +52,7 @@ ERRORS = {
     "drift must be a rule": lambda s: bd.Filter(linear_model(), 0.9),
     "from_numpyro": lambda s: bd.Filter(print),
 }
+MEAN_FIELD = bd.inference.gauss_newton("diagonal")
 
 
 @pytest.mark.parametrize("message", ERRORS)
@@ -133,7 +134,7 @@ def test_one_wild_feature_does_not_ruin_the_default_filter(size):
     ],
 )
 def test_a_state_that_lacks_what_a_rule_remembers_is_refused(options, lacking):
-    plain = {"model": linear_model(), "drift": bd.drift.fixed(0.9)}
+    plain = {"model": linear_model(), "drift": bd.drift.fixed(0.9), "inference": MEAN_FIELD}
     with pytest.raises(ValueError, match=f"different filter.*{lacking}"):
         bd.Filter(**plain | options).step(bd.Filter(**plain).init(KEY), X, Y)
 
@@ -141,5 +142,5 @@ def test_a_state_that_lacks_what_a_rule_remembers_is_refused(options, lacking):
 def test_a_state_that_remembers_more_than_is_needed_goes_on():
     rule = bd.inference.elbo(optimizer=optax.adam(0.1), temperature=bd.inference.variance_scaled(1))
     other = bd.Filter(linear_model(), bd.drift.gradient(start="previous"), rule)
-    flt = bd.Filter(linear_model(), bd.drift.fixed(0.9))
+    flt = bd.Filter(linear_model(), bd.drift.fixed(0.9), MEAN_FIELD)
     assert not flt.step(other.init(KEY), X, Y)[1].skipped

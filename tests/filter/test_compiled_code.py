@@ -13,7 +13,7 @@ from bnn_drift._filter import spec_of
 from bnn_drift._filter.loop import fused
 from bnn_drift._filter.step import step
 from bnn_drift.inference import make_batch
-from tests.reference import KEY, assert_trees_close, kalman_filter, stream
+from tests.reference import KEY, assert_trees_close, stream
 
 SMALL = bd.Filter(bd.models.mlp(3, hidden=(4,)), [bd.drift.fixed(0.99), bd.drift.changepoint()])
 
@@ -77,8 +77,10 @@ def test_the_program_does_not_grow_with_the_members():
     assert sizes[1] <= 1.05 * sizes[0]
 
 
-@pytest.mark.parametrize("flt", [SMALL, kalman_filter(0.9)], ids=["network", "kalman"])
-def test_padding_changes_nothing(flt):
+@pytest.mark.parametrize("make", [bd.models.mlp, bd.models.linear])
+@jax.enable_x64()  # in float32, conjugate gradients magnify rounding to some thousandths
+def test_padding_changes_nothing(make):
+    flt = bd.Filter(make(3), [bd.drift.fixed(0.99), bd.drift.changepoint()])
     (x, y), state, gaps = stream(5), flt.init(KEY), np.linspace(0, 2, 5)
 
     def answers(state):
@@ -86,7 +88,7 @@ def test_padding_changes_nothing(flt):
         return info, flt.moments(state, x, dt=gaps), flt.score(state, x, y)
 
     # Inside the caller's own program, no rows are added.
-    assert_trees_close(answers(state), jax.jit(answers)(state), 2e-3)
+    assert_trees_close(answers(state), jax.jit(answers)(state), 1e-6)
 
 
 def test_steps_and_forecasts_reuse_their_code_across_batch_sizes():

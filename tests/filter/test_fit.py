@@ -36,7 +36,8 @@ def test_a_linear_model_gets_its_exact_posterior_in_any_order_and_from_any_state
 
 
 def test_every_member_gets_the_mean_field_optimum_and_a_bad_row_costs_itself(capsys):
-    flt, x = bd.Filter(linear_model(), [bd.drift.fixed(1.0), bd.drift.fixed(0.5)]), X.copy()
+    rules, x = [bd.drift.fixed(1.0), bd.drift.fixed(0.5)], X.copy()
+    flt = bd.Filter(linear_model(), rules, bd.inference.gauss_newton("diagonal"))
     x[7, 1], kept = np.nan, np.arange(40) != 7
     with pytest.warns(RuntimeWarning, match="left out 1 row.*row 7"):
         state = flt.fit(flt.init(KEY), x, Y, progress=True)
@@ -47,7 +48,7 @@ def test_every_member_gets_the_mean_field_optimum_and_a_bad_row_costs_itself(cap
 
 
 def test_diagnose_trusts_an_exact_posterior_and_says_what_is_wrong_with_others():
-    full, diagonal = still(linear_model(), "full"), still(linear_model())
+    full, diagonal = still(linear_model(), "full"), still(linear_model(), "diagonal")
     report = bd.diagnose(full, full.fit(full.init(KEY), X, Y), X, Y, key=KEY)
     assert (report.trusted, report.reference) == (True, "importance")
     assert report.pareto_k < 0.5

@@ -113,7 +113,7 @@ def test_members_go_on_from_the_ones_most_like_them():
     np.testing.assert_allclose(np.exp(fewer._log_weights[0]), history.weights[-1, 1:].sum(), 1e-3)
     more = three.adopt(fewer)
     assert_trees_close(three.posterior(more, member=2), two.posterior(fewer, member=0))
-    assert_trees_close(three.posterior(more, member=1), two.posterior(fewer))
+    assert_trees_close(three.posterior(more, member=1), two.posterior(fewer, member=1))
     assert np.exp(more._log_weights[1]) < 1e-3
 
 
@@ -141,3 +141,18 @@ def test_the_same_model_made_again_is_adopted():
     flt, state = learned("diagonal")
     again = bd.Filter(bd.models.mlp(3, hidden=(2,), noise=NOISE))
     assert_trees_close(again.posterior(again.adopt(state)).mean, flt.posterior(state).mean)
+
+
+@pytest.mark.parametrize(
+    ("size", "form"),
+    [(48, "full, held as"), (400, "full\n"), (401, "low_rank"), (20_000, "diagonal")],
+)
+def test_the_covariance_is_the_best_that_the_size_affords(size, form):
+    flt = bd.Filter(bd.models.linear(size, noise=1.0, bias=False), bd.drift.fixed(1.0))
+    assert f"covariance   {form}" in str(flt)
+
+
+def test_a_covariance_that_the_default_had_to_cut_down_is_announced():
+    flt = bd.Filter(bd.models.linear(401, noise=1.0, bias=False), bd.drift.fixed(1.0))
+    with pytest.warns(RuntimeWarning, match="too large for a full covariance"):
+        flt.run(flt.init(KEY), np.ones((2, 401)), np.ones(2))

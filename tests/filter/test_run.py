@@ -6,6 +6,7 @@ import dataclasses
 import jax
 import numpy as np
 import pytest
+from scipy import linalg
 
 import bnn_drift as bd
 from tests.reference import KEY, Kalman, assert_trees_close, kalman_filter, linear_model, stream
@@ -138,10 +139,13 @@ def test_a_million_float32_steps_end_where_the_mathematics_says():
     assert not np.any(history.skipped)
     static, slow = (flt.posterior(state, member=member) for member in (0, 1))
     assert static.scale["w"].dtype == np.float32
-    np.testing.assert_allclose(static.scale["w"], 0.5 / np.sqrt((x**2).sum(0)), rtol=0.01)
+    np.testing.assert_allclose(
+        static.scale["w"], 0.5 * np.diag(np.linalg.inv(x.T @ x)) ** 0.5, rtol=0.01
+    )
     np.testing.assert_allclose(static.mean["w"], np.linalg.lstsq(x, y)[0], atol=0.005)
-    # In balance, drift adds 2δ to the variance v, and a row takes away v² E[x²] / noise².
-    np.testing.assert_allclose(slow.scale["w"], (2e-6 / 8) ** 0.25, rtol=0.05)
+    # In balance, drift adds 2δ I to the covariance Σ, and a row takes away Σ E[x xᵀ] Σ / noise².
+    balance = linalg.sqrtm(2e-6 * 0.25 * np.linalg.inv(np.eye(3) + 1))
+    np.testing.assert_allclose(slow.scale["w"], np.diag(balance) ** 0.5, rtol=0.05)
 
 
 def test_the_states_fields_are_private():

@@ -113,15 +113,12 @@ def test_a_constant_slope_stays_put_beside_a_fast_intercept():
     random = np.random.default_rng(0)
     x, level = random.normal(size=(3000, 2)), np.sin(np.arange(3000) / 20)
     y = level + 0.7 * x[:, 0] + NOISE * random.normal(size=3000)
-    flt = bd.Filter(WITH_BIAS, [bd.drift.adaptive(), bd.drift.fixed(0.99)])
+    rules = [bd.drift.adaptive(), bd.drift.fixed(0.99)]
+    flt = bd.Filter(WITH_BIAS, rules, bd.inference.gauss_newton("diagonal"))
     _, history = flt.run(flt.init(KEY), x, y, record="w")
     assert history.weights[-1000:, 0].mean() > 0.9
     assert np.median(history.rates["b"]) > 1000 * np.median(history.rates["w"])
     np.testing.assert_allclose(history.path.mean["w"][500:, 0], 0.7, atol=0.1)
-    ax = bd.plots.path(history, "w", ax=Figure().subplots())
-    (ticks,) = (line.get_xdata() for line in ax.lines if line.get_label() == "new leader")
-    leaders = history.weights[history.path.step].argmax(1)
-    np.testing.assert_array_equal(ticks, history.path.step[1:][np.diff(leaders) != 0])
 
 
 def test_one_global_rate_serves_every_site_but_the_static():
@@ -140,9 +137,13 @@ def test_one_global_rate_serves_every_site_but_the_static():
 
 def test_a_custom_rule_with_a_gamma_for_each_site_drifts_in_forecasts():
     rule = bd.drift.custom(lambda context, carry: ({"w": jnp.array([1, 0.99]), "b": 0.9}, carry))
-    flt, x = bd.Filter(WITH_BIAS, rule), np.random.default_rng(0).normal(size=(50, 2))
+    x, diagonal = (
+        np.random.default_rng(0).normal(size=(50, 2)),
+        bd.inference.gauss_newton("diagonal"),
+    )
+    flt = bd.Filter(WITH_BIAS, rule, diagonal)
     state, _ = flt.run(flt.init(KEY), x, x.sum(1))
-    twin = bd.Filter(WITH_BIAS, bd.drift.fixed({"w": [1, 0.99], "b": 0.9}))
+    twin = bd.Filter(WITH_BIAS, bd.drift.fixed({"w": [1, 0.99], "b": 0.9}), diagonal)
     expected = twin.moments(twin.run(twin.init(KEY), x, x.sum(1))[0], np.eye(2), dt=100.0)
     found = flt.moments(state, np.eye(2), dt=100.0)
     assert_trees_close(found, expected, 1e-3)

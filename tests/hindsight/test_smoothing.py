@@ -14,7 +14,6 @@ from benchmarks.hindsight import peers
 from benchmarks.hindsight.paths import INFERENCES, MODEL, NOISE, coverage, distance, simulate
 from bnn_drift._filter.hindsight.blocks import in_reverse
 from bnn_drift._filter.hindsight.schedule import smooth_weights
-from bnn_drift._filter.step.mixture import SHARE
 from tests.reference import KEY, assert_trees_close
 
 RATES = np.array([5e-2, 1e-3, 0, 0])
@@ -134,14 +133,15 @@ def test_a_networks_function_is_better_smoothed_than_filtered():
 
 def test_members_count_by_their_probability_given_all_steps():
     densities = np.random.default_rng(0).lognormal(0, 4, (6, 3))
-    onwards, forecasts = (1 - SHARE) * np.eye(3) + SHARE / 3, [np.full(3, 1 / 3)]
+    share, first = 1e-3, np.array([0.6, 0.3, 0.1])
+    onwards, forecasts = (1 - share) * np.eye(3) + share * first, [first]
     for own in densities:
         forecasts.append(forecasts[-1] * own / (forecasts[-1] @ own) @ onwards)
     exact = np.zeros((6, 3))
     for members in map(np.array, itertools.product(range(3), repeat=6)):
         chance = densities[range(6), members].prod() * onwards[members[:-1], members[1:]].prod()
-        exact[range(6), members] += chance
-    found = smooth_weights(np.float32(forecasts[1:]))
+        exact[range(6), members] += first[members[0]] * chance
+    found = smooth_weights(np.float32(forecasts[1:]), share, first)
     np.testing.assert_allclose(found, exact / exact[0].sum(), atol=1e-3)
 
 

@@ -38,7 +38,8 @@ def test_it_opens_whole(name):
             assert learner.summary()[key] == pytest.approx(value, abs=1e-3), key
     schema = learner._record.predictor.schema
     assert (schema.categories, schema.series) == (then["categories"], then["series"])
-    posterior = learner.filter.posterior(learner.state)
+    leader = int(np.argmax(learner.state._log_weights))  # which is what that release reported
+    posterior = learner.filter.posterior(learner.state, member=leader)
     for part in ("mean", "scale"):
         assert getattr(posterior, part).keys() == then[part].keys()
         for site, values in then[part].items():

@@ -9,8 +9,9 @@ import numpy as np
 from bnn_drift._filter.hindsight.schedule import schedule_of
 from bnn_drift._filter.loop import Settings, as_steps, row_gaps
 from bnn_drift._filter.results import History
+from bnn_drift._filter.spec import Spec
 from bnn_drift._util import PyTree, along_rows, take
-from bnn_drift.models import Model, check_inputs
+from bnn_drift.models import check_inputs
 
 
 class Blocks:
@@ -18,18 +19,19 @@ class Blocks:
 
     def __init__(
         self,
-        model: Model,
+        spec: Spec,
         settings: Settings,
         rows: PyTree,
         history: History,
         capacity: int,
         xp: Any,
     ) -> None:
-        self._model, self._batch_size, self._xp = model, settings.batch_size, xp
+        self._model, self._batch_size, self._xp = spec.model, settings.batch_size, xp
         (x, y, dt), self.capacity, self.steps = rows, capacity, len(history.skipped)
         flags = history.log_evidence, history.outlier, history.dropped
         evidence, outlier, dropped = map(xp.asarray, flags)
-        self.schedule = jax.tree.map(xp.asarray, schedule_of(history.weights, history.rates))
+        schedule = schedule_of(spec, history.weights, history.rates)
+        self.schedule = jax.tree.map(xp.asarray, schedule)
         # A step that every member skipped took no time either.
         skipped = xp.repeat(xp.isnan(evidence), settings.batch_size)[: len(y)]
         gaps = xp.where(skipped, 0, row_gaps(xp.asarray(dt), 0, len(y), settings.batch_size, xp))

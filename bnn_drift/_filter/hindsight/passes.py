@@ -12,13 +12,15 @@ from bnn_drift._filter.hindsight.mirror import Mirror
 from bnn_drift._filter.hindsight.schedule import Account, Schedule
 from bnn_drift._filter.loop import Settings, empty, put
 from bnn_drift._filter.loop.calls import total_gap
+from bnn_drift._filter.posterior import Bank, belief_of
 from bnn_drift._filter.spec import Spec, compiled
 from bnn_drift._filter.state import State
 from bnn_drift._filter.step.gamma import choose_gamma
 from bnn_drift._filter.step.predict import predict
+from bnn_drift._filter.step.remember import units_after
 from bnn_drift._filter.step.scores import score
 from bnn_drift._filter.step.update import update
-from bnn_drift._math import Backward, Gaussian, Smoothed
+from bnn_drift._math import Backward, Gaussian, Shear, Smoothed
 from bnn_drift._util import PyTree, Sites, key_for, pytree, take
 from bnn_drift.inference import Batch, make_batch
 
@@ -29,6 +31,7 @@ class Trail:
 
     belief: Gaussian
     forget: Sites
+    shear: Shear | None
 
 
 @pytree
@@ -51,7 +54,7 @@ def one_belief(spec: Spec, state: State, last: State, weights: jax.Array) -> tup
     calibration = take(last._calibration, jnp.argmax(weights.mean(0)))
     belief, carry, calibration = take((spec.inference.form.of(belief), carry, calibration), None)
     state = dataclasses.replace(
-        state, _belief=belief, _inference_carry=carry, _calibration=calibration
+        state, _belief=belief, _inference_carry=carry, _calibration=calibration, _early=None
     )
     return state, take(spec.width, jnp.full(spec.members, best))
 
@@ -62,21 +65,24 @@ def _retake(
     """A step of the one belief, at a blend of the γ that the rules choose for it."""
     belief, calibration = take((state._belief, state._calibration), jnp.zeros(spec.members, int))
     shared = dataclasses.replace(state, _belief=belief, _calibration=calibration)
-    gamma = choose_gamma(spec, shared, batch, dt)
-    forget = schedule.blend(spec, gamma.forget, dt, account)
-    gamma = dataclasses.replace(gamma, forget=take(forget, None))
+    gamma = schedule.blend(spec, choose_gamma(spec, shared, batch, dt), dt, account)
+    forget, shear = take((gamma.forget, gamma.shear), 0)
     prediction = predict(spec, state, gamma, batch.x)
     evidence = score(spec, state, prediction, batch).rest[0]
     updated = update(spec, state, prediction, batch)
 
     following = dataclasses.replace(
-        state, _belief=updated.belief, _inference_carry=updated.carry, _drift_carries=gamma.carries
+        state,
+        _belief=updated.belief,
+        _inference_carry=updated.carry,
+        _drift_carries=gamma.carries,
+        _units=units_after(spec, state, take(updated.belief.mean, 0), batch),
     )
     following, forget = optax.tree.where(
         updated.finite[0], (following, forget), (state, optax.tree.zeros_like(forget))
     )
     following = dataclasses.replace(following, _step=state._step + 1)
-    return following, Trail(belief=take(state._belief, 0), forget=forget), evidence
+    return following, Trail(belief=take(state._belief, 0), forget=forget, shear=shear), evidence
 
 
 @compiled()
@@ -102,11 +108,16 @@ def forwards(
 
 
 @compiled("num_paths")
-def turn_around(spec: Spec, settings: Settings, state: State, num_paths: int) -> Return:
-    key = key_for("paths", state._key())
+def turn_around(
+    spec: Spec, settings: Settings, state: State, last: State, num_paths: int
+) -> Return:
+    """Start from the run's own posterior, `last`, unless the one belief can hold more than that."""
+    key, end = key_for("paths", state._key()), take(state._belief, 0)
+    if spec.identifiable and spec.inference.form.holds(last._belief):
+        end = belief_of(spec, last, None)
     mirrors = not spec.identifiable and settings.record.inputs is not None
     return Return(
-        smoothed=Smoothed.at_the_end(take(state._belief, 0), key, num_paths),
+        smoothed=Smoothed.at_the_end(end, key, num_paths),
         mirror=Mirror.at_the_end(state) if mirrors else None,
     )
 
@@ -132,7 +143,7 @@ def backwards(
 
     def step_back(minus_index: Any, later: Return) -> Return:
         trail, mirror = take(trails, -minus_index), later.mirror
-        back = Backward(trail.belief, prior, trail.forget)
+        back = Backward(trail.belief, dataclasses.replace(prior, shear=trail.shear), trail.forget)
         smoothed = later.smoothed.earlier(back, jax.random.fold_in(key, -minus_index))
         if mirror is not None:
             batch = make_batch(spec.model, *take(block[:2], -minus_index))
@@ -143,8 +154,8 @@ def backwards(
     def snapshot(now: Return) -> PyTree:
         belief, record = now.smoothed.belief, settings.record
         anchor = None if now.mirror is None else now.mirror.anchor(spec, record, key)
-        draws = record.draws(spec, belief.mean, now.smoothed.deviations, calibration, anchor)
-        return *record.moments(spec, belief, calibration, key, anchor), draws
+        draws = record.draws(spec, belief, now.smoothed.deviations, calibration, anchor)
+        return *record.moments(spec, Bank.of_one(belief), calibration, key, anchor), draws
 
     # Two loops, since a conditional around the writing would copy all the draws at every step.
     def to_record(minus_slot: Any, carry: PyTree) -> PyTree:

@@ -12,10 +12,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from bnn_drift._filter.spec import Spec
-from bnn_drift._filter.step.mixture import SHARE
+from bnn_drift._filter.spec import Spec, compiled
+from bnn_drift._filter.step.gamma import Gamma, turning
 from bnn_drift._math import kernel
-from bnn_drift._util import PyTree, Sites, pytree, where_rows
+from bnn_drift._util import PyTree, Sites, pytree, take, where_rows
+from bnn_drift.drift import Changepoint, Paced, decided
 
 _LAG, _SETTLING = 300, 1000
 """About how many steps a learned rate trails the truth, and needs to forget its first value."""
@@ -41,30 +42,34 @@ class Schedule:
     rates: Sites | None
     """For the members that learn theirs."""
 
-    def blend(self, spec: Spec, forget: Sites, dt: jax.Array, account: Account) -> Sites:
-        """One step's 1 − γ, from the members'."""
-        pace = account.pace
+    def blend(self, spec: Spec, gamma: Gamma, dt: jax.Array, account: Account) -> Gamma:
+        """One step's γ for a single belief, from the members'."""
+        pace, forget, weights, shear = account.pace, gamma.forget, self.weights, None
+        if gamma.shear is not None:
+            # Rates in different coordinates have no mean, so the weightier kind stands for both.
+            kinds = turning(spec) > 0, (turning(spec) == 0) & spec.of_kind(Paced)
+            turned, upright = (jnp.sum(weights * own) for own in kinds)
+            weights = jnp.where(jnp.where(turned > upright, *kinds[::-1]), 0, weights)
+            weights /= weights.sum()
+            shear = take(gamma.shear, jnp.argmax(kinds[0])).times(turned > upright)
         if self.rates is not None:
             learned = jax.tree.map(lambda rate: kernel.forget_at_rate(pace * rate, dt), self.rates)
             others = np.repeat([not rules.reviews for rules in spec.groups], spec.sizes)
             forget = where_rows(jnp.asarray(others), forget, spec.layers.hold_static(learned))
-        jumps = np.repeat([rules.jumps for rules in spec.groups], spec.sizes)
-        forget = where_rows(jumps & account.decided, jax.tree.map(_decided, forget), forget)
+        jumps = spec.of_kind(Changepoint)
+        forget = where_rows(jumps & account.decided, jax.tree.map(decided, forget), forget)
 
         def mean(own: jax.Array) -> jax.Array:
-            average = jnp.minimum(jnp.tensordot(self.weights, own, 1), 1)
+            average = jnp.minimum(jnp.tensordot(weights, own, 1), 1)
             return jnp.clip(kernel.forget_over(average, pace), own.min(0), own.max(0))
 
-        return jax.tree.map(mean, forget)
+        forget, shear = take((jax.tree.map(mean, forget), shear), None)
+        return Gamma(forget=forget, carries=gamma.carries, shear=shear)
 
 
 def is_in_doubt(spec: Spec) -> bool:
     """Whether hindsight may put the drift at other than what the filter applied."""
     return spec.members > 1 or spec.groups[0].reviews
-
-
-def _decided(probability: jax.Array) -> jax.Array:
-    return probability**2 / (probability**2 + (1 - probability) ** 2)
 
 
 def best_account(spec: Spec, evidence_of: Callable[[Account], jax.Array]) -> Account:
@@ -74,36 +79,37 @@ def best_account(spec: Spec, evidence_of: Callable[[Account], jax.Array]) -> Acc
     """
     if not is_in_doubt(spec):
         return Account()
-    same, decided = evidence_of(Account()), jnp.array(False)
-    if any(rules.jumps for rules in spec.groups):
+    same, firm = evidence_of(Account()), jnp.array(False)
+    if spec.of_kind(Changepoint).any():
         other = evidence_of(Account(decided=True))
-        same, decided = jnp.maximum(same, other), other > same
-    slow, fast = (evidence_of(Account(pace=_PACE_STEP**p, decided=decided)) for p in (-1, 1))
+        same, firm = jnp.maximum(same, other), other > same
+    slow, fast = (evidence_of(Account(pace=_PACE_STEP**p, decided=firm)) for p in (-1, 1))
     # Less than a nat of curvature says little, and must not pull the rates far.
     power = (fast - slow) / (2 * jnp.maximum(2 * same - slow - fast, 1))
     power = jnp.clip(jnp.nan_to_num(power), -_MOST_POWER, _MOST_POWER)
-    return Account(pace=_PACE_STEP**power, decided=decided)
+    return Account(pace=_PACE_STEP**power, decided=firm)
 
 
-@jax.jit
-def schedule_of(weights: jax.Array, rates: Sites | None) -> Schedule:
+@compiled()
+def schedule_of(spec: Spec, weights: jax.Array, rates: Sites | None) -> Schedule:
     """From a history's weights and rates."""
-    return Schedule(weights=smooth_weights(weights), rates=jax.tree.map(_without_lag, rates))
+    weights = smooth_weights(weights, spec.share, spec.first_weights)
+    return Schedule(weights=weights, rates=jax.tree.map(_without_lag, rates))
 
 
-def smooth_weights(weights: jax.Array) -> jax.Array:
+def smooth_weights(weights: jax.Array, share: float, first: np.ndarray) -> jax.Array:
     """The backward pass of the hidden Markov chain over members whose forward pass is `reweigh`.
 
-    The chain jumps to a member at random with the probability `SHARE`, so `weights` are its
-    forecasts for the next step. A step that left them as they were had no jump.
+    The chain jumps to a member drawn by the `first` weights with the probability `share`, so
+    `weights` are its forecasts for the next step. A step that left them as they were had no jump.
     """
-    even = SHARE / weights.shape[1]
+    even = share * first
     told = jnp.any(weights != jnp.concatenate([weights[:1], weights[:-1]]), axis=1).at[0].set(True)
 
     def back(later: jax.Array, step: PyTree) -> tuple[jax.Array, jax.Array]:
         forecast, jumps = step
         filtered, ratio = jnp.maximum(forecast - even, 0), later / forecast
-        found = jnp.where(jumps, filtered * ((1 - SHARE) * ratio + even * jnp.sum(ratio)), later)
+        found = jnp.where(jumps, filtered * ((1 - share) * ratio + jnp.sum(even * ratio)), later)
         return (found / jnp.sum(found),) * 2
 
     return jax.lax.scan(back, weights[-1], (weights, told), reverse=True)[1]

@@ -74,11 +74,11 @@ def smooth(
 
     def read_back(spec: Spec, settings: Settings, run: PyTree, xp: Any) -> Path:
         state, last, rows, history = run
-        blocks = Blocks(spec.model, settings, jax.tree.map(xp.asarray, rows), history, capacity, xp)
+        blocks = Blocks(spec, settings, jax.tree.map(xp.asarray, rows), history, capacity, xp)
         state, width = passes.one_belief(spec, state, last, blocks.schedule.weights)
         spec = dataclasses.replace(spec, width=width)
         shown = progress and xp is np
-        records = _records_backwards(spec, settings, state, blocks, num_paths, shown)
+        records = _records_backwards(spec, settings, (state, last), blocks, num_paths, shown)
         found = [take(jax.tree.map(xp.asarray, own), slots) for own, slots in records]
         mean, scale, draws = jax.tree.map(lambda *parts: xp.concatenate(parts), *reversed(found))
         draws = jax.tree.map(lambda own: own.swapaxes(0, 1), draws)
@@ -95,10 +95,17 @@ def smooth(
 
 
 def _records_backwards(
-    spec: Spec, settings: Settings, state: State, blocks: Blocks, num_paths: int, progress: bool
+    spec: Spec,
+    settings: Settings,
+    ends: tuple[State, State],
+    blocks: Blocks,
+    num_paths: int,
+    progress: bool,
 ) -> Iterator[tuple[PyTree, np.ndarray]]:
     """Each block's records, and the slots that they fill, from the last block to the first."""
     from tqdm.auto import tqdm
+
+    state, last = ends
 
     def forwards(
         start: State, block: int, account: Account
@@ -129,7 +136,7 @@ def _records_backwards(
         starts, "smoothing", len(blocks), unit=" blocks", disable=not progress
     ):
         end, trails, _ = forwards(start, block, account)
-        now = now or passes.turn_around(spec, settings, end, num_paths)
+        now = now or passes.turn_around(spec, settings, end, last, num_paths)
         count, first = blocks.count(block), -block * blocks.capacity % stride
         now, records = passes.backwards(
             spec, settings, start, blocks[block], trails, now, count, first, stride

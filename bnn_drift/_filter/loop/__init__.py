@@ -2,7 +2,13 @@
 
 from bnn_drift._filter.loop.delay import run_behind
 from bnn_drift._filter.loop.scan import Settings, as_steps, block_steps, empty, put, row_gaps
-from bnn_drift._filter.loop.stream import is_chunked, run_at_once, run_blocks, suits_the_host
+from bnn_drift._filter.loop.stream import (
+    is_chunked,
+    pass_over,
+    run_at_once,
+    run_blocks,
+    suits_the_host,
+)
 
 __all__ = [
     "Settings",
@@ -10,6 +16,7 @@ __all__ = [
     "block_steps",
     "empty",
     "is_chunked",
+    "pass_over",
     "put",
     "row_gaps",
     "run_at_once",

@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from bnn_drift._filter import revisit
 from bnn_drift._filter.loop.fused import compiled_whole
 from bnn_drift._filter.members import each
 from bnn_drift._filter.padding import padded, without_padding
@@ -29,10 +30,11 @@ def take_step(
     """A whole step or, if `dt` is None, its second half."""
     rows = len(y)
     if padded_size(rows) == rows:
-        return whole_step(spec, rows, state, x, y, dt, num_samples)
+        following, info = whole_step(spec, rows, state, x, y, dt, num_samples)
+        return revisit.when_due(spec, following), info
     size, x, y, dt = padded(spec.model, x, y, dt)
     following, info = whole_step(spec, size, state, x, y, dt, num_samples)
-    return following, without_padding(info, rows)
+    return revisit.when_due(spec, following), without_padding(info, rows)
 
 
 @compiled_whole("num_samples")
@@ -53,7 +55,10 @@ def predict_only(spec: Spec, state: State, delta: jax.Array | None, dt: jax.Arra
     # A traced γ or gap out of range can neither raise nor be flagged here, so it does nothing.
     forget = jax.tree.map(lambda lost: jnp.where(lost > 0, lost, 0), gamma.forget)
     drifted = predict.drift(spec, state, dataclasses.replace(gamma, forget=forget))
-    return dataclasses.replace(drifted, _belief=each(lambda own: own.settled(), drifted._belief))
+    belief, early = each(lambda own: own.settled(), drifted._belief), state._early
+    if early is not None and delta is not None:  # a visit would undo what the caller has forgotten
+        early = early.erased(delta * dt > 0)
+    return dataclasses.replace(drifted, _belief=belief, _early=early)
 
 
 @compiled()

@@ -23,6 +23,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 _MOST_SLOPES = 2**12
 """Of all a batch's outputs. With more, the arithmetic is worth a library's products."""
+_MOST_EQUATIONS = 5000
+"""The time to compile one kernel grows much faster than its length, to minutes at twice this."""
 _PRODUCTS_ALONE = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT,LIBRARY_FUSION_TYPE_INDIVIDUAL_CONVOLUTION"
 _PLAIN = frozenset(
     """abs acos add add_any and argmax argmin asin asinh atan atan2 atanh bitcast_convert_type
@@ -89,6 +91,10 @@ def is_plain(jaxpr: Any) -> bool:
     return all(map(plain, jaxpr.eqns)) and all(map(is_plain, subjaxprs(jaxpr)))
 
 
+def _length(jaxpr: Any) -> int:
+    return len(jaxpr.eqns) + sum(map(_length, subjaxprs(jaxpr)))
+
+
 def _as_one_kernel(work: Callable[[], PyTree]) -> tuple[PyTree, Any]:
     """The results of `work`, and a number that means nothing but must leave the program."""
     closed, shapes = jax.make_jaxpr(work, return_shape=True)()
@@ -98,7 +104,7 @@ def _as_one_kernel(work: Callable[[], PyTree]) -> tuple[PyTree, Any]:
         firsts = [jnp.ravel(_numbers(own))[0].astype(float) for own in given if jnp.size(own)]
         return jax.core.eval_jaxpr(closed.jaxpr, given), add_up(firsts)
 
-    if not is_plain(closed.jaxpr):
+    if not is_plain(closed.jaxpr) or _length(closed.jaxpr) > _MOST_EQUATIONS:
         results, witness = jax.core.eval_jaxpr(closed.jaxpr, closed.consts), None
     else:
         results, witness = jax.jit(kernel)(closed.consts)

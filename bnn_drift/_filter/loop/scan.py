@@ -1,5 +1,6 @@
 """Many steps in one compiled loop."""
 
+import dataclasses
 from typing import Any
 
 import jax
@@ -7,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from bnn_drift._filter import posterior
+from bnn_drift._filter import revisit
 from bnn_drift._filter.loop.calls import total_gap
 from bnn_drift._filter.loop.fused import compiled_whole
 from bnn_drift._filter.padding import pad
@@ -32,10 +33,12 @@ class Settings:
     """The settings of a run."""
 
     batch_size: int = static()
-    num_samples: int = static()
-    record: Records
-    max_records: int = static()
-    delay: int = static()
+    num_samples: int = static(default=0)
+    record: Records = dataclasses.field(default_factory=Records)
+    max_records: int = static(default=1000)
+    delay: int = static(default=0)
+    revisits: bool = static(default=True)
+    """False if the caller sees to the early rows, so that the loop can be one plain kernel."""
 
     def stride(self, steps: int) -> int:
         """The steps between records. A power of two, so that a path can be thinned as it grows."""
@@ -89,13 +92,11 @@ def scan(
         x, y, gaps, *trial = take(data, index)
         batch = make_batch(spec.model, x, y)
         following, info = step(spec, state, batch, total_gap(gaps), settings.num_samples)
-        return optax.tree.where(trial[0], state, following) if trial else following, info
+        following = optax.tree.where(trial[0], state, following) if trial else following
+        return revisit.when_due(spec, following) if settings.revisits else following, info
 
     def snapshot(state: State) -> tuple[Sites, Sites]:
-        if not settings.record:
-            return {}, {}
-        leader = take((state._belief, state._calibration), posterior.leader_of(state))
-        return settings.record.moments(spec, *leader, state._key())
+        return settings.record.of_state(spec, state)
 
     def body(index: Any, carry: PyTree) -> PyTree:
         state, infos, records = carry

@@ -1,5 +1,6 @@
 """Running a stream of any length from the host, in blocks of one compiled size."""
 
+import dataclasses
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -8,11 +9,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from bnn_drift._filter import revisit
 from bnn_drift._filter.loop import scan
 from bnn_drift._filter.loop.delay import Laggard
 from bnn_drift._filter.loop.scan import Settings
 from bnn_drift._filter.loop.tape import Tape
-from bnn_drift._filter.results import History, Path
+from bnn_drift._filter.records import Records
+from bnn_drift._filter.results import History, Info, Path
 from bnn_drift._filter.spec import Spec, compiled
 from bnn_drift._filter.state import State
 from bnn_drift._filter.trouble import warn_of_scale, warn_of_trouble
@@ -117,29 +120,62 @@ def run_blocks(
     bar = tqdm(total=total_rows, unit=" rows", disable=not progress)
     # Nothing here is traced, so it is evaluated at once even inside someone's jit.
     with bar, jax.core.eval_context():
-        for block in _blocks(spec.model, settings, chunks, dt, capacity * size):
+        for whole in _blocks(spec.model, settings, chunks, dt, capacity * size):
             if not steps:
-                warn_of_scale(spec, block[0], block[1], stacklevel=4)
-            count = math.ceil(len(block[1]) / size)
-            stride = settings.stride(max(steps + count, math.ceil((total_rows or 0) / size)))
-            first = -steps % stride
-            data = scan.as_steps(spec.model, block, capacity, size, np)
-            state, *found = scan.scan(spec, size, settings, state, data, count, first, stride)
-            info, records = jax.device_get(found)
-            info = take(info, slice(count))
-            if settings.delay:
-                info = laggard.rescore(take(data, slice(count)), info)
-            tapes = tapes or jax.tree.map(Tape, info)
-            jax.tree.map(Tape.append, tapes, info)
-            if settings.record:
-                path = _extend(path, steps + np.arange(first, count, stride), records, stride)
-            steps, rows = steps + count, rows + len(block[1])
-            bar.update(len(block[1]))
+                warn_of_scale(spec, whole[0], whole[1], stacklevel=4)
+            while len(whole[1]):
+                spare = state._early and state._early.steps_to_spare(size)
+                cut = size * (spare or capacity)
+                block, whole = take(whole, slice(cut)), take(whole, slice(cut, None))
+                count = math.ceil(len(block[1]) / size)
+                stride = settings.stride(max(steps + count, math.ceil((total_rows or 0) / size)))
+                first = -steps % stride
+                data = scan.as_steps(spec.model, block, capacity, size, np)
+                state, info, records = _advance(spec, settings, state, data, count, first, stride)
+                if settings.delay:
+                    info = laggard.rescore(take(data, slice(count)), info)
+                tapes = tapes or jax.tree.map(Tape, info)
+                jax.tree.map(Tape.append, tapes, info)
+                if settings.record:
+                    path = _extend(path, steps + np.arange(first, count, stride), records, stride)
+                steps, rows = steps + count, rows + len(block[1])
+                bar.update(len(block[1]))
     if tapes is None:
         raise ValueError("The stream is empty: it gave no rows")
     history = scan.as_history(settings, jax.tree.map(Tape.finish, tapes), rows, path)
     warn_of_trouble(history)
     return state, jax.device_put(history)
+
+
+def pass_over(spec: Spec, state: State, batch_size: int, rows: PyTree) -> State:
+    """The state after (x, y, gaps), with no visits, by the compiled code of a plain `run`."""
+    settings = Settings(batch_size=batch_size, revisits=False)
+    steps, on_host = -(-len(rows[1]) // batch_size), suits_the_host(spec, state, rows)
+    capacity = scan.block_steps(spec, settings) if on_host else steps
+    for first in range(0, steps, capacity):
+        block = take(rows, slice(first * batch_size, (first + capacity) * batch_size))
+        data = scan.as_steps(spec.model, block, capacity, batch_size, np if on_host else jnp)
+        count = min(capacity, steps - first)
+        state = scan.scan(spec, batch_size, settings, state, data, count, 0, 1)[0]
+    return state
+
+
+def _advance(
+    spec: Spec, settings: Settings, state: State, data: PyTree, count: int, first: int, stride: int
+) -> tuple[State, Info, PyTree]:
+    """The steps of a block, after none but the last of which the early rows can be due."""
+    plain = dataclasses.replace(settings, revisits=False)
+    last, *found = scan.scan(spec, settings.batch_size, plain, state, data, count, first, stride)
+    (info, records), state = jax.device_get(found), revisit.when_due(spec, last)
+    slot, offset = divmod(count - 1 - first, stride)
+    if state is not last and settings.record and offset == 0 <= slot:
+        records = jax.device_get(scan.put(records, slot, _record(spec, settings.record, state)))
+    return state, take(info, slice(count)), records
+
+
+@compiled()
+def _record(spec: Spec, records: Records, state: State) -> PyTree:
+    return records.of_state(spec, state)
 
 
 def _extend(path: Path | None, steps: Any, records: PyTree, stride: int) -> Path:

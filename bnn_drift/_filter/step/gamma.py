@@ -1,6 +1,8 @@
 """Asking each member's drift rule for its γ."""
 
+import dataclasses
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,9 +13,9 @@ from bnn_drift._filter.spec import Spec
 from bnn_drift._filter.state import State
 from bnn_drift._filter.step.scores import score_member
 from bnn_drift._filter.validation import check_carry
-from bnn_drift._math import Gaussian, Prior, kernel
+from bnn_drift._math import Gaussian, Prior, Shear, kernel
 from bnn_drift._util import PyTree, Sites, key_for, pytree, take
-from bnn_drift.drift import Evidence, Rule
+from bnn_drift.drift import Evidence, Paced, Rule
 from bnn_drift.inference import Batch, expected_log_likelihood
 
 
@@ -24,6 +26,34 @@ class Gamma:
     forget: Sites
     """1 − γ, which keeps its precision near γ = 1. Shape (members,), or (members, *site)."""
     carries: tuple[PyTree, ...]
+    shear: Shear | None = None
+    """The coordinates in which each member's γ applies, if not the latents' own."""
+
+
+def prior_of(spec: Spec, state: State, gamma: Gamma, member: Any) -> Prior:
+    """The law towards which a member drifts."""
+    prior = spec.prior(state._prior_mean, member)
+    return dataclasses.replace(prior, shear=take(gamma.shear, member))
+
+
+def _rules_now(spec: Spec, state: State) -> tuple[tuple[Rule, ...], Shear | None]:
+    """The groups of rules with their rates for the next step, and each member's coordinates."""
+    if (units := state._units) is None:
+        return spec.groups, None
+    prior = spec.prior(state._prior_mean, 0)
+    groups = tuple(
+        each(lambda rule: rule.in_units(units, prior), own) if isinstance(own, Paced) else own
+        for own in spec.groups
+    )
+    if spec.inference.form.kind != "square_root":
+        return groups, None
+    return groups, jax.vmap(units.shear().times)(turning(spec))
+
+
+def turning(spec: Spec) -> jax.Array:
+    """1 for the members whose slopes turn about the mean of their inputs, and 0 for the others."""
+    pairs = zip(spec.groups, spec.sizes, strict=True)
+    return jnp.concatenate([jnp.broadcast_to(rules.turns(), size) for rules, size in pairs])
 
 
 def no_drift(spec: Spec, state: State) -> Gamma:
@@ -39,26 +69,31 @@ def gamma_at_rate(spec: Spec, state: State, delta: jax.Array | float, dt: PyTree
 
 def gamma_before(spec: Spec, state: State, dt: jax.Array) -> Gamma:
     """γ as known before any target, which is what scores and forecasts use."""
-    carries = state._drift_carries
-    return Gamma(forget=forget_before(spec, carries, dt), carries=carries)
+    (groups, shear), carries = _rules_now(spec, state), state._drift_carries
+    return Gamma(forget=forget_before(spec, groups, carries, dt), carries=carries, shear=shear)
 
 
-def forget_before(spec: Spec, carries: tuple[PyTree, ...], dt: jax.Array) -> Sites:
-    pairs = zip(spec.groups, carries, strict=True)
+def forget_before(
+    spec: Spec, groups: tuple[Rule, ...], carries: tuple[PyTree, ...], dt: jax.Array
+) -> Sites:
+    pairs = zip(groups, carries, strict=True)
     return join_groups(spec, [_before(spec, rules, carry, dt) for rules, carry in pairs])
 
 
 def choose_gamma(spec: Spec, state: State, batch: Batch, dt: jax.Array) -> Gamma:
     """γ in the light of the batch (eq. 6). Without a target in it, no rule changes its mind."""
+    groups, shear = _rules_now(spec, state)
 
     def revise(rule: Rule, carry: PyTree, belief: Gaussian, member: jax.Array) -> PyTree:
-        prior = spec.prior(state._prior_mean, member)
+        prior = dataclasses.replace(
+            spec.prior(state._prior_mean, member), shear=take(shear, member)
+        )
         revised = rule.revise(carry, _evidence(spec, prior, belief, batch, dt, state._key()))
         unrevised = rule.before(carry, spec.model.template, dt), carry
         return optax.tree.where(batch.observed.any(), revised, unrevised)
 
     forgets, carries = [], []
-    for rules, carry, own in zip(spec.groups, state._drift_carries, slices(spec), strict=True):
+    for rules, carry, own in zip(groups, state._drift_carries, slices(spec), strict=True):
         if rules.learns:
             forget, carry = each(
                 revise, rules, carry, *take((state._belief, indices(state._belief)), own)
@@ -67,7 +102,7 @@ def choose_gamma(spec: Spec, state: State, batch: Batch, dt: jax.Array) -> Gamma
             forget = _before(spec, rules, carry, dt)
         forgets.append(forget)
         carries.append(carry)
-    return Gamma(forget=join_groups(spec, forgets), carries=tuple(carries))
+    return Gamma(forget=join_groups(spec, forgets), carries=tuple(carries), shear=shear)
 
 
 def _before(spec: Spec, rules: Rule, carry: PyTree, dt: jax.Array) -> Sites:

@@ -5,6 +5,7 @@ import dataclasses
 import jax
 import jax.numpy as jnp
 
+from bnn_drift._filter.spec import Spec
 from bnn_drift._filter.step.guards import Lesson, Outcome
 from bnn_drift._filter.step.scores import Scores, nan_as_impossible
 from bnn_drift._likelihoods import Outputs
@@ -12,22 +13,29 @@ from bnn_drift._math import linalg
 from bnn_drift._util import PyTree, take
 from bnn_drift.models import Model
 
-SHARE = 1e-3
-"""The weight spread evenly after each batch, so that no member dies."""
+
+def credit(outcome: Outcome, scores: Scores, lesson: Lesson) -> jax.Array:
+    """Each member's log density of the batch, or zeros if the batch is no guide to their worth."""
+    found = jnp.where(outcome.kept, nan_as_impossible(scores.joint(lesson.batch)), -jnp.inf)
+    telling = lesson.batch.observed.any() & ~lesson.outlier.any() & jnp.isfinite(jnp.max(found))
+    return jnp.where(telling, found, 0)
 
 
-def reweigh(outcome: Outcome, scores: Scores, lesson: Lesson) -> Outcome:
-    """Bayes' rule over the members, then a small even share."""
+def reweigh(spec: Spec, outcome: Outcome, scores: Scores, lesson: Lesson) -> Outcome:
+    """Bayes' rule over the members, then a small share for each."""
     before = outcome.state._log_weights
     if len(before) == 1:
         return outcome
-    credit = jnp.where(outcome.kept, nan_as_impossible(scores.joint(lesson.batch)), -jnp.inf)
+    earned = credit(outcome, scores, lesson)
     # Centred first: a large common term would round the old weights away.
-    posterior = jax.nn.softmax(before + (credit - jnp.max(credit)))
-    after = jnp.log((1 - SHARE) * posterior + SHARE / len(before))
-    telling = lesson.batch.observed.any() & ~lesson.outlier.any() & jnp.isfinite(jnp.max(credit))
-    state = dataclasses.replace(outcome.state, _log_weights=jnp.where(telling, after, before))
+    after = with_share(spec, jax.nn.softmax(before + (earned - jnp.max(earned))))
+    state = dataclasses.replace(outcome.state, _log_weights=jnp.where(earned.any(), after, before))
     return dataclasses.replace(outcome, state=state)
+
+
+def with_share(spec: Spec, weights: jax.Array) -> jax.Array:
+    """The logarithms of weights, of which a little is dealt out as at the start."""
+    return jnp.log((1 - spec.share) * weights + spec.share * spec.first_weights)
 
 
 def mix(log_weights: jax.Array, log_densities: jax.Array) -> jax.Array:

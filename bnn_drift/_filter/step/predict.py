@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from bnn_drift._filter.members import each, indices, slices
 from bnn_drift._filter.spec import Spec
 from bnn_drift._filter.state import State
-from bnn_drift._filter.step.gamma import Gamma
+from bnn_drift._filter.step.gamma import Gamma, prior_of
 from bnn_drift._math import Gaussian
 from bnn_drift._util import PyTree, Sites, take
 from bnn_drift.inference import Calibration, Prediction
@@ -19,7 +19,7 @@ def drift(spec: Spec, state: State, gamma: Gamma) -> State:
     """Push each member's belief, and its calibration, through the kernel."""
 
     def member(index: Any, belief: Gaussian, calibration: PyTree, forget: Sites) -> PyTree:
-        prior = spec.prior(state._prior_mean, index)
+        prior = prior_of(spec, state, gamma, index)
         return belief.drift(prior, forget), fade(spec, calibration, forget)
 
     own = state._belief, state._calibration, gamma.forget

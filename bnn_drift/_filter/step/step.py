@@ -11,6 +11,7 @@ from bnn_drift._filter.step.guards import keep_if_finite, set_outliers_aside
 from bnn_drift._filter.step.mixture import reweigh
 from bnn_drift._filter.step.predict import predict
 from bnn_drift._filter.step.rates import learn_rates
+from bnn_drift._filter.step.remember import remember
 from bnn_drift._filter.step.report import report
 from bnn_drift._filter.step.scores import score
 from bnn_drift._filter.step.update import update
@@ -31,7 +32,8 @@ def step(
     updated = update(spec, state, prediction, lesson.batch)  # eq. 11
     gamma = learn_rates(spec, state, gamma, prediction, updated, lesson.batch)
 
-    outcome = reweigh(keep_if_finite(spec, state, gamma, updated, scores, lesson), scores, lesson)
+    outcome = keep_if_finite(spec, state, gamma, updated, scores, lesson)
+    outcome = remember(spec, reweigh(spec, outcome, scores, lesson), scores, lesson)
     outcome = calibrate(outcome, scores, prediction, lesson.batch)
     return outcome.state, report(spec, state, batch, scores, lesson, outcome, num_samples)
 
@@ -47,6 +49,7 @@ def step_without_drift(
     lesson = set_outliers_aside(spec, state, scores, batch)
     updated = update(spec, state, prediction, lesson.batch)
 
-    outcome = reweigh(keep_if_finite(spec, state, gamma, updated, scores, lesson), scores, lesson)
+    outcome = keep_if_finite(spec, state, gamma, updated, scores, lesson)
+    outcome = remember(spec, reweigh(spec, outcome, scores, lesson), scores, lesson)
     outcome = calibrate(outcome, scores, prediction, lesson.batch)
     return outcome.state, report(spec, state, batch, scores, lesson, outcome, num_samples)

@@ -93,6 +93,13 @@ class Fitter:
     def refine(self, iterate: PyTree) -> PyTree:
         return iterate
 
+    def log_evidence(self, iterate: PyTree) -> jax.Array:
+        return jnp.full((), -jnp.inf)
+
+    def is_doubtful(self, iterate: PyTree) -> jax.Array:
+        """Whether the posterior is known to be far from any Gaussian."""
+        return jnp.array(False)
+
     def finish(self, iterate: PyTree) -> Gaussian:
         """The posterior, in the structure of `belief`."""
         raise NotImplementedError

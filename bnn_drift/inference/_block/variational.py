@@ -10,24 +10,34 @@ So where it fits badly, a NUTS chain starts from it, and the Gaussian takes the 
 """
 
 import dataclasses
+import math
 from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
 import optax
 
-from bnn_drift._math import Gaussian, lapack, linalg, standard_points, unflatten
-from bnn_drift._util import Sites, all_finite, map_in_blocks, pytree
+from bnn_drift._math import (
+    Gaussian,
+    SquareRoot,
+    flatten,
+    lapack,
+    linalg,
+    standard_points,
+    unflatten,
+)
+from bnn_drift._util import Sites, all_finite, map_in_blocks, pytree, static
 from bnn_drift.inference._block.block import Fitter
 from bnn_drift.inference._block.chain import nuts_draws
+from bnn_drift.inference._ridge import Ridge, matching
 
-_LEAST_POINTS = 512
-_SETTLED, _UNSETTLED = 2e-5, 0.1
+_LEAST_POINTS, _BRIEF_POINTS = 512, 128
+_SETTLED, _BRIEFLY_SETTLED, _UNSETTLED = 2e-5, 5e-3, 0.1
 """What a whole step would gain, in nats."""
 _ROUGH = 0.15
 """The variance of the log importance weights, about twice the KL from the true posterior."""
-_LEAST_DRAWS = 4000
-_NEAR = 0.15
+_DRAWS, _BRIEF_DRAWS = 4000, 1000
+_NEAR, _FAR = 0.15, 0.4
 """A Gaussian is near a chain within this many standard deviations, and this log ratio of them."""
 _LEAST_CURVATURE = 0.25
 """So that no round more than doubles a standard deviation."""
@@ -45,31 +55,52 @@ class _Iterate:
     curvature: jax.Array
     """The objective's expected gradient and Hessian in q's own units: 0 and I at the optimum."""
     roughness: jax.Array
+    log_evidence: jax.Array
+    error: jax.Array
+    """How far the sites' moments are from a chain's. It is 0 if there was none."""
     fraction: jax.Array
     promise: jax.Array
+    settled: float = static()
 
     @property
     def done(self) -> jax.Array:
         rounding = jnp.minimum(1e-7 * abs(self.value), _UNSETTLED / 4)
-        return (self.promise < _SETTLED + rounding) | (self.fraction < 1e-6)
+        return (self.promise < self.settled + rounding) | (self.fraction < 1e-6)
 
     @property
     def unsettled(self) -> jax.Array:
         return ~(self.promise < _UNSETTLED)
 
 
+@dataclasses.dataclass(frozen=True)
 class Variational(Fitter):
     most_rounds: ClassVar[int] = 600
+
+    guess: Gaussian | None = None
+    """A belief near the answer. A fit that starts from one is brief: fewer points and draws."""
 
     def _latents(self, shift: jax.Array) -> Sites:
         return optax.tree.add(self.belief.mean, unflatten(shift, self.belief.mean))
 
-    def _points(self) -> jax.Array:
+    def _gaussian(self, mean: jax.Array, root: jax.Array) -> SquareRoot:
+        """An iterate's q, in the latents' own units."""
+        units = self.belief.root()
+        factor = linalg.lower_factor((units @ root).T)
+        return SquareRoot(mean=self._latents(units @ mean), factor=factor)
+
+    def _in_units(self, other: Gaussian) -> tuple[jax.Array, jax.Array]:
+        """Undo `_gaussian`."""
+        units, like = self.belief.root(), self.belief.mean
+        away = flatten(other.mean, like) - flatten(like, like)
+        return linalg.solve_lower(units, away), linalg.solve_lower(units, other.root())
+
+    def _points(self, least: int) -> jax.Array:
         size = self.model.size
-        return jnp.asarray(standard_points(max(_LEAST_POINTS, 8 * size), size), float)
+        return jnp.asarray(standard_points(max(least, 8 * size), size), float)
 
     def _measure(self, mean: jax.Array, root: jax.Array) -> _Iterate:
-        size, units, points = self.model.size, self.belief.root(), self._points()
+        size, units = self.model.size, self.belief.root()
+        points = self._points(_BRIEF_POINTS if self.guess else _LEAST_POINTS)
         spread = units @ root
         loss = jax.value_and_grad(
             lambda shift: -self.block.log_likelihood(self.model, self._latents(shift))
@@ -79,29 +110,38 @@ class Variational(Fitter):
         slope = slopes.mean(0)
         # Stein's lemma gives the expected Hessian from gradients alone, kinks included.
         bend = ((slopes - slope) @ spread).T @ points / len(points)
+        surprise = values + 0.5 * jnp.sum((mean + points @ root.T) ** 2 - points**2, 1)
+        volume = linalg.log_determinant(linalg.lower_factor(root.T)) / 2
         return _Iterate(
             mean=mean,
             root=root,
             value=values.mean() + 0.5 * (mean @ mean + jnp.sum(root**2)),
             slope=slope @ spread + mean @ root,
             curvature=(bend + bend.T) / 2 + root.T @ root,
-            roughness=jnp.var(values + 0.5 * jnp.sum((mean + points @ root.T) ** 2 - points**2, 1)),
+            roughness=jnp.var(surprise),
+            log_evidence=volume + jax.nn.logsumexp(-surprise) - math.log(len(points)),
+            error=jnp.zeros(()),
             fraction=jnp.ones(()),
             promise=jnp.full((), jnp.inf),
+            settled=_BRIEFLY_SETTLED if self.guess else _SETTLED,
         )
 
     def start(self) -> _Iterate:
         """No measure yet. The first rounds shrink this q until it has a finite objective."""
         size = self.model.size
+        mean, root = self._in_units(self.guess) if self.guess else (jnp.zeros(size), jnp.eye(size))
         return _Iterate(
-            mean=jnp.zeros(size),
-            root=jnp.eye(size),
+            mean=mean,
+            root=root,
             value=jnp.full((), jnp.finfo(jnp.result_type(float)).max / 2),
             slope=jnp.zeros(size),
-            curvature=100 * jnp.eye(size),
+            curvature=(2 if self.guess else 100) * jnp.eye(size),
             roughness=jnp.zeros(()),
+            log_evidence=jnp.zeros(()),
+            error=jnp.zeros(()),
             fraction=jnp.ones(()),
             promise=jnp.full((), jnp.inf),
+            settled=_BRIEFLY_SETTLED if self.guess else _SETTLED,
         )
 
     def improve(self, iterate: _Iterate) -> _Iterate:
@@ -134,41 +174,49 @@ class Variational(Fitter):
 
     def refine(self, iterate: _Iterate) -> _Iterate:
         """The Gaussian with a chain's moments, if that gives the sites' moments better."""
-        model, units = self.model, self.belief.root()
+        model, like = self.model, self.belief.mean
+        whiten = linalg.solve_lower(self.belief.root(), jnp.eye(model.size))
 
-        def latents(own: jax.Array) -> Sites:
-            return self._latents(units @ (iterate.mean + iterate.root @ own))
+        def log_posterior(latents: Sites) -> jax.Array:
+            away = whiten @ flatten(optax.tree.sub(latents, like), like)
+            return self.block.log_likelihood(model, latents) - away @ away / 2
 
-        def log_posterior(own: jax.Array) -> jax.Array:
-            distance = jnp.sum((iterate.mean + iterate.root @ own) ** 2)
-            return self.block.log_likelihood(model, latents(own)) - distance / 2
+        def site_values(own: Sites) -> jax.Array:
+            values = lapack.guarded(lambda at: model.run(at).values)(own)
+            return jnp.hstack([value.ravel() for value in values.values()])
 
-        def site_values(points: jax.Array) -> jax.Array:
-            sites = jax.vmap(lapack.guarded(lambda own: model.run(latents(own)).values))(points)
-            return jnp.hstack([values.reshape(len(points), -1) for values in sites.values()])
+        count = max(_BRIEF_DRAWS if self.guess else _DRAWS, 20 * model.size)
+        near = self._gaussian(iterate.mean, iterate.root)
+        chain = nuts_draws(model, near, log_posterior, jax.random.key(0), count)
+        exact = jax.vmap(site_values)(chain)
 
-        count = max(_LEAST_DRAWS, 20 * model.size)
-        draws = nuts_draws(log_posterior, model.size, jax.random.key(0), count)
-        centre, exact = draws.mean(0), site_values(draws)
-        root = linalg.lower_factor((draws - centre) / count**0.5)
-
-        def error(points: jax.Array) -> jax.Array:
-            found, scale = site_values(points), exact.std(0)
+        def error(mean: jax.Array, root: jax.Array) -> jax.Array:
+            belief = self._gaussian(mean, root)
+            ridge, scale = Ridge.of(model, belief), exact.std(0)
+            found = jax.vmap(lambda own: site_values(ridge.latents(model, unflatten(own, like))))(
+                self._points(_LEAST_POINTS) @ belief.factor.T
+            )
             shift = abs(found.mean(0) - exact.mean(0)) / scale
             worst = jnp.maximum(shift, abs(jnp.log(found.std(0) / scale)))
             # Some entries are constant, as a correlation matrix's corners are.
             return jnp.max(jnp.where(scale > 1e-6 * abs(exact.mean(0)), worst, 0))
 
-        before, after = error(self._points()), error(centre + self._points() @ root.T)
-        matched = dataclasses.replace(
-            iterate,
-            mean=iterate.mean + iterate.root @ centre,
-            root=iterate.root @ root,
-            promise=jnp.zeros(()),
+        matched = (self._in_units(matching(model, chain, curved)) for curved in (False, True))
+        options = (iterate.mean, iterate.root), *matched
+        means, roots = jax.tree.map(lambda *own: jnp.stack(own), *options)
+        errors = jnp.nan_to_num(jax.vmap(error)(means, roots), nan=jnp.inf)
+        best = jnp.where(errors[0] > _NEAR, jnp.argmin(errors), 0)
+        promise = jnp.where(best > 0, 0, iterate.promise)
+        return dataclasses.replace(
+            iterate, mean=means[best], root=roots[best], promise=promise, error=errors[best]
         )
-        return optax.tree.where((before > _NEAR) & (after < before), matched, iterate)
+
+    def log_evidence(self, iterate: _Iterate) -> jax.Array:
+        return iterate.log_evidence
+
+    def is_doubtful(self, iterate: _Iterate) -> jax.Array:
+        return iterate.error > _FAR
 
     def finish(self, iterate: _Iterate) -> Gaussian:
-        units = self.belief.root()
-        root = linalg.lower_factor((units @ iterate.root).T)
-        return self.belief.with_root(self._latents(units @ iterate.mean), root)
+        found = self._gaussian(iterate.mean, iterate.root)
+        return self.belief.with_root(found.mean, found.factor)

@@ -125,8 +125,8 @@ def gauss_newton(
     ----------
     covariance : {"diagonal", "full", "low_rank", "last_layer"}, optional
         For P parameters, the first three take O(P), O(P²) and O(P · rank) of memory. "last_layer"
-        is full on the last layer and any noise scale, and diagonal elsewhere. The default is the
-        filter's to choose, and ``print(flt)`` shows it.
+        is full on the last layer and any noise scale, and diagonal elsewhere. The default is full
+        up to 400 parameters and low-rank beyond, but diagonal for a network or a large model.
     temperature : float, dict of arrays, or `variance_scaled`
         λ > 0, which multiplies the KL against the summed log-likelihood at every step. 1 is
         Bayes' rule. Sites that a dict leaves out get 1. Only a diagonal covariance takes more
@@ -139,8 +139,8 @@ def gauss_newton(
         gradients for a network with layers, a large model or a large batch.
     num_steps : int, optional
         The most times that one update linearises the model. It stops once the tangent is right.
-        The default is 1 with conjugate gradients. With the exact solve it is 30, but 5 for a
-        network, and 1 for a network that classifies, whose gradients are bounded.
+        The default is 1 with conjugate gradients. With the exact solve it is 30, but 1 for a
+        linear model, 5 for a network, and 1 for a network that classifies.
     cg_steps : int, optional
         The conjugate-gradient steps in each solve. The default is 6, or the number of outputs in
         a batch if that is less, which makes the solve exact.

@@ -94,7 +94,8 @@ def from_numpyro(
         randomized = probe(adapted, x, y, parents)
     x, y = typical_rows(x, y)
     recipe = Recipe(_adapt_again, (program, x, y, static, randomized), uuid.uuid4().hex)
-    return recipe.adopt(dataclasses.replace(adapted, randomized=randomized, typical_x=x))
+    own = dataclasses.replace(adapted, randomized=randomized, typical_x=x, hand_written=True)
+    return recipe.adopt(own)
 
 
 def typical_rows(x: PyTree, y: np.ndarray) -> tuple[PyTree, np.ndarray]:

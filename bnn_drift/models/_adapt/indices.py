@@ -15,7 +15,7 @@ from jax.extend.core import Literal
 from jax.lax import GatherScatterMode
 
 from bnn_drift._util import PyTree
-from bnn_drift.models._adapt.dependence import calls, sources_of, walk
+from bnn_drift.models._dependence import calls, sources_of, walk
 from bnn_drift.models._jaxprs import evaluate, inline, interpret, scan_parts
 from bnn_drift.models._model import Model
 

@@ -13,8 +13,8 @@ from bnn_drift._likelihoods import Joint, Likelihood, family_of, unwrap
 from bnn_drift._util import PyTree, Sites
 from bnn_drift.models import _data, _priors
 from bnn_drift.models._adapt import refusals
-from bnn_drift.models._adapt.dependence import dependence, union
 from bnn_drift.models._adapt.refusals import refuse
+from bnn_drift.models._dependence import dependence, union
 from bnn_drift.models._model import Model
 from bnn_drift.models._program import Program, Run
 

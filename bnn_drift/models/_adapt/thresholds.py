@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from jax.extend.core import Literal
 
-from bnn_drift.models._adapt.dependence import walk
 from bnn_drift.models._adapt.indices import trace_row
+from bnn_drift.models._dependence import walk
 from bnn_drift.models._model import Model
 
 _STEPPED = frozenset(
