@@ -49,7 +49,8 @@ def main() -> None:
     options = parser.parse_args()
     model = bd.models.linear(FEATURES, noise=NOISE, bias=False)
     full = bd.inference.gauss_newton("full")
-    filters = {"mean-field": bd.Filter(model), "full": bd.Filter(model, inference=full)}
+    mean_field = bd.Filter(model, inference=bd.inference.gauss_newton("diagonal"))
+    filters = {"mean-field": mean_field, "full": bd.Filter(model)}
     static = bd.Filter(model, bd.drift.fixed(1.0), full, max_surprise=None)
 
     def average(flt: bd.Filter, kind: str) -> list[float]:

@@ -16,7 +16,7 @@ KEY, NOISE = jax.random.key(0), 0.5
 RATES = np.array([1e-2, 1e-4, 0, 0])
 MODEL = bd.models.linear(len(RATES), noise=NOISE, bias=False)
 INFERENCES = {
-    "mean-field": bd.inference.gauss_newton(),
+    "mean-field": bd.inference.gauss_newton("diagonal"),
     "full": bd.inference.gauss_newton("full"),
 }
 
@@ -126,7 +126,7 @@ def rules(table: Table, options: argparse.Namespace) -> None:
     streams, known = [simulate(gamma, seed) for seed in range(options.seeds)], drift.fixed(0.998)
     truth = np.stack([weights for *_, weights in streams])
     filters = {
-        "fixed, mean-field": bd.Filter(MODEL, known),
+        "fixed, mean-field": bd.Filter(MODEL, known, INFERENCES["mean-field"]),
         "fixed, rank 2": bd.Filter(MODEL, known, bd.inference.gauss_newton("low_rank", rank=2)),
         "fixed, elbo": bd.Filter(MODEL, known, bd.inference.elbo()),
         "custom": bd.Filter(MODEL, drift.custom(lambda _, carry: ({"w": 0.998}, carry))),

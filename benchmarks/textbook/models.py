@@ -199,6 +199,12 @@ CASES = {
     "Zero-inflated Poisson": _regression(
         lambda m: dist.ZeroInflatedPoisson(_share("gate"), jnp.exp(m)), b=1.0, gate=0.3
     ),
+    "Zero-inflated negative binomial": _regression(
+        lambda m: dist.ZeroInflatedNegativeBinomial2(jnp.exp(m), _shape(), gate=_share("gate")),
+        b=2.0,
+        gate=0.3,
+        shape=3.0,
+    ),
     "Gamma": _regression(lambda m: dist.Gamma(k := _shape(), k / jnp.exp(m)), shape=5.0),
     "Beta": _regression(lambda m: dist.BetaProportion(jax.nn.sigmoid(m), _shape()), shape=15.0),
     "Tobit": _censored(lambda m: dist.Normal(m, _scale()), noise=1.0),

@@ -129,7 +129,7 @@ def test_resuming_after_a_kill_equals_never_stopping(tmp_path, monkeypatch):
     for _ in range(3):
         unbroken.advance()
 
-    rename = os.rename
+    rename = os.replace
 
     def die_at_second_checkpoint(source, target):
         if os.path.exists(target):  # The replay file has already grown past the saved state.
@@ -137,7 +137,7 @@ def test_resuming_after_a_kill_equals_never_stopping(tmp_path, monkeypatch):
         rename(source, target)
 
     with monkeypatch.context() as patch:
-        patch.setattr(os, "rename", die_at_second_checkpoint)
+        patch.setattr(os, "replace", die_at_second_checkpoint)
         with pytest.raises(SystemExit, match="130"):
             command(tmp_path, "--methods=soft-reset")
     assert restored(tmp_path, "soft-reset").step == 120

@@ -13,7 +13,16 @@ import pytest
 from river import forest
 
 import bnn_drift as bd
-from benchmarks import _river, _streams, against_nuts, handwritten, real_streams, tracking, uci
+from benchmarks import (
+    _river,
+    _streams,
+    against_nuts,
+    handwritten,
+    real_streams,
+    shop,
+    tracking,
+    uci,
+)
 from benchmarks._table import Table
 from benchmarks.hindsight import __main__ as hindsight
 from benchmarks.networks import __main__ as networks
@@ -75,8 +84,15 @@ def results(found):
 def test_the_default_filter_tracks_redrawn_weights():
     model = bd.models.linear(tracking.FEATURES, noise=tracking.NOISE, bias=False)
     oracle, loss, coverage = tracking.measure(bd.Filter(model), "redrawn", 2000, seed=0)
-    assert 0 < loss - oracle <= tracking.TARGETS["redrawn"][0]
+    assert 0 < loss - oracle <= tracking.TARGETS["redrawn"][1]
     assert 0.87 <= coverage <= 0.93
+
+
+def test_the_default_filter_meets_its_aims_on_the_shop():
+    regret, error, held = shop.measure(shop.Shop(), range(100, 106))
+    assert regret <= 0.02
+    assert held >= 0.8
+    assert error > 1  # as Kalman's filter is told which coefficient moves
 
 
 def test_the_posterior_agrees_with_nuts():
@@ -205,7 +221,8 @@ def test_every_hand_written_piece_is_raced_on_the_same_work(fixed_race, command)
 
 def test_a_textbook_model_is_judged_rightly_and_another_refused(command):
     only = ["--only", "Logistic", "Uniform with an unknown end"]
-    logistic, uniform = command(textbook, "--draws", 1000, *only)
+    logistic, uniform, far, _ = command(textbook, "--draws", 1000, *only)
+    assert far[1] == "0"
     assert (logistic[2], logistic[4], logistic[-1]) == ("trusted", "trusted", "yes")
     assert uniform[1] == "refused by name"
 
