@@ -93,7 +93,8 @@ assert best[2] == 0
 #
 # **Mixture.** Do not choose. Run several filters, each with its own rule, and multiply each one's
 # weight by the probability that it gave the batch. Unlike the others, this adds up evidence over
-# many batches. `bd.drift.auto()`, the default, has six fixed rates and two change-point rules.
+# many batches. `bd.drift.auto()`, the default, has six rates and two change-point rules. For a
+# regression it also tries each rate on each weight alone.
 #
 # ## A stream with calm, a jump and gradual change
 #
@@ -153,7 +154,7 @@ runs["mixture"] = run(bd.drift.auto(), stream)
 
 # %% [markdown]
 # Each rule has a best setting, which we could not have guessed. On this stream the mixture beats
-# them all with nothing set, at the price of running eight filters.
+# them all with nothing set, at the price of running some twenty filters.
 #
 # ## Your own rule
 #

@@ -150,9 +150,9 @@ y = (x * truth.repeat(BATCH, 0)).sum(1) + NOISE * rng.normal(size=len(x))
 
 rules = {
     "exact": bd.inference.gauss_newton("full"),
-    "mean-field, λ = 10": bd.inference.gauss_newton(temperature=10.0),
-    "mean-field, λ = 1": bd.inference.gauss_newton(),
-    "mean-field, λ = 0.1": bd.inference.gauss_newton(temperature=0.1),
+    "mean-field, λ = 10": bd.inference.gauss_newton("diagonal", temperature=10.0),
+    "mean-field, λ = 1": bd.inference.gauss_newton("diagonal"),
+    "mean-field, λ = 0.1": bd.inference.gauss_newton("diagonal", temperature=0.1),
 }
 for lam in (5, 50):
     scaled = bd.inference.variance_scaled(lam)

@@ -65,7 +65,8 @@ print(model)
 # The rows given to `from_numpyro` only fix shapes. Three things are worth knowing:
 #
 # - **Priors matter for ever.** Drift returns to the prior, and moves in steps of
-#   $\sqrt{1-\gamma^2}\,\sigma_0$. A vague prior therefore says that the parameter moves fast.
+#   $\sqrt{1-\gamma^2}\,\sigma_0$. At a fixed γ, a vague prior therefore says that the parameter
+#   moves fast. The default drift allows for that, and measures its rates in the data's units.
 # - **Priors need not be Gaussian.** For the half-normal, with distribution function $G$, the filter
 #   tracks $z \sim N(0, 1)$ and sets $\theta = G^{-1}(\Phi(z))$. The kernel keeps $z$ standard
 #   normal, so it keeps that prior stationary.

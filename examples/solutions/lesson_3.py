@@ -72,8 +72,8 @@ assert gain.loc["linearised"].iloc[0] < -0.2
 # %% [markdown]
 # ## 4. Who leads the mixture?
 #
-# The lead changes hands as the stream changes. Our rule never leads, because the mixture already
-# has a member for each thing that it can do.
+# The lead changes hands as the stream changes. Our rule seldom leads, because the mixture already
+# has a member for nearly each thing that it can do.
 
 # %%
 own = bd.drift.custom(lesson.best_lately, carry=jnp.zeros(5))
@@ -84,7 +84,9 @@ for ax, history in zip(axes, (lesson.runs["mixture"], wider), strict=True):
     ax.set(ylabel="weight of each rule")
 figure.savefig("solution-3-weights.png", dpi=90)
 assert len(set(lesson.runs["mixture"].weights.argmax(1).tolist())) > 2
-assert np.all(wider.weights.argmax(1) < len(bd.drift.auto()))
+is_ours = wider.weights.argmax(1) == wider.weights.shape[1] - 1
+print("Share of the steps that our rule leads:", leads := np.mean(is_ours))
+assert leads < 0.2
 
 # %% [markdown]
 # ## 5. One weight jumps

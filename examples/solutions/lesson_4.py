@@ -38,7 +38,7 @@ def measure(x, temperature):
     batch = len(x) // STEPS
     noise = NOISE * np.random.default_rng(1).normal(size=len(x))
     y = (x * truth.repeat(batch, 0)).sum(1) + noise
-    rule = bd.inference.gauss_newton(temperature=temperature)
+    rule = bd.inference.gauss_newton("diagonal", temperature=temperature)
     flt = bd.Filter(model, bd.drift.fixed(lesson.GAMMA), rule)
     _, history = flt.run(flt.init(key), x, y, batch_size=batch, record=["w"], max_records=STEPS)
     errors = (truth - history.path.mean["w"]) / history.path.scale["w"]

@@ -70,7 +70,8 @@ assert errors[0] > 0.3 > errors[1]
 #
 # It follows task 3 on the right, where exact Bayes would average two tasks. The weights have moved
 # so far that the old tangents no longer describe the old rows, and the filter warns that some
-# updates did not settle. For the same reason the left still suffers, though less than before.
+# updates did not settle. For the same reason the left still suffers, by an amount
+# that differs tenfold between seeds.
 
 
 # %%
@@ -80,7 +81,7 @@ def mean_errors(*settings, **options):
 
 errors = mean_errors(bd.drift.fixed(1.0), bd.inference.gauss_newton("full"))
 print("Full covariance, left and right:", errors.round(2))
-assert errors[1] < 0.1 < errors[0] < mean_errors(bd.drift.fixed(1.0), lesson.inference)[0]
+assert errors[1] < 0.1 < errors[0]
 
 # %% [markdown]
 # ## 5. A little replay
