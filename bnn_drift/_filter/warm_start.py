@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import optax
 
 from bnn_drift._filter.spec import Spec, compiled
-from bnn_drift._math import Gaussian, flatten, linalg
+from bnn_drift._math import SMALLEST_VARIANCE, Gaussian, flatten, linalg
 from bnn_drift._util import (
     PyTree,
     Sites,
@@ -19,6 +19,7 @@ from bnn_drift._util import (
     normal_like,
     take,
 )
+from bnn_drift.inference import closest
 from bnn_drift.models import Model, as_array
 
 _MOST_PROBES, _MOST_SLOPES, _MOST_DRAWS = 256, 2**22, 512
@@ -60,12 +61,18 @@ def _match_moments(spec: Spec, scale: jax.Array, latents: Sites) -> Gaussian:
     apart = spec.inference.form.independent(mean, variance)
     if not spec.inference.form.is_full:
         return apart
-    deviations = scale * (jax.vmap(lambda draw: flatten(draw, mean))(latents) - flatten(mean, mean))
-    count, size = deviations.shape
+    count, size = count_rows(latents), spec.model.size
     # With few draws for each parameter, the sample covariance is falsely sure of some directions.
     shrink = min(1.0, (size / count) ** 2)
-    half = [deviations * ((1 - shrink) / (count - 1)) ** 0.5, apart.root() * shrink**0.5]
-    return apart.with_root(mean, linalg.lower_factor(jnp.concatenate(half)))
+    if spec.entangled and count > size:
+        found = closest(spec.model, latents)
+        mean, rows = found.mean, found.root().T * (count / (count - 1)) ** 0.5
+    else:
+        rows = jax.vmap(lambda draw: flatten(draw, mean))(latents) - flatten(mean, mean)
+        rows /= (count - 1) ** 0.5
+    spreads = jnp.sqrt(jnp.sum(rows**2, axis=0) + SMALLEST_VARIANCE)
+    half = [rows * (1 - shrink) ** 0.5, jnp.diag(spreads) * shrink**0.5]
+    return apart.with_root(mean, scale * linalg.lower_factor(jnp.concatenate(half)))
 
 
 def _match_function(

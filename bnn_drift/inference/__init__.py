@@ -17,6 +17,7 @@ from bnn_drift.inference._gauss_newton import GaussNewton as GaussNewton
 from bnn_drift.inference._gauss_newton import gauss_newton
 from bnn_drift.inference._mode import output_information as output_information
 from bnn_drift.inference._ridge import Ridge as Ridge
+from bnn_drift.inference._ridge import closest as closest
 from bnn_drift.inference._ridge import turned as turned
 from bnn_drift.inference._rule import Carry as Carry
 from bnn_drift.inference._rule import Inference as Inference

@@ -13,12 +13,22 @@ import jax.numpy as jnp
 import optax
 from numpyro.distributions import Distribution
 
-from bnn_drift._math import Full, Gaussian, SquareRoot, flatten, lapack, linalg, unflatten
-from bnn_drift._util import Sites, all_finite, pytree, take
+from bnn_drift._math import (
+    Full,
+    Gaussian,
+    SquareRoot,
+    flatten,
+    lapack,
+    linalg,
+    standard_points,
+    unflatten,
+)
+from bnn_drift._util import PyTree, Sites, all_finite, pytree, take
 from bnn_drift.models import Model
 
 FEW = 24
 """Parameters. Beyond that there are so many groups that their ridge is short."""
+_POINTS = 512
 
 
 def _curved_sites(model: Model) -> list[str]:
@@ -96,6 +106,40 @@ def matching(model: Model, draws: Sites, along_ridge: bool) -> SquareRoot:
         mean = _towards(model, mean, mean, dict.fromkeys(_curved_sites(model), 1.0))
         rows = lapack.guarded(jnp.linalg.solve)(jax.jacfwd(chart)(flatten(mean, like)), rows.T).T
     return SquareRoot(mean=mean, factor=linalg.lower_factor(rows / len(rows) ** 0.5))
+
+
+def closest(model: Model, draws: Sites) -> SquareRoot:
+    """Whichever of the two ways of `matching` gives the sites' moments better."""
+    both = [matching(model, draws, along_ridge) for along_ridge in (False, True)]
+    stacked = jax.tree.map(lambda *own: jnp.stack(own), *both)
+    return take(stacked, jnp.argmin(misfits(model, stacked, draws)))
+
+
+def misfits(model: Model, beliefs: Gaussian, draws: Sites, x: PyTree = None) -> jax.Array:
+    """For each of a stack of beliefs, the worst error of a mean, in sds, or log ratio of sds.
+
+    It is over the sites and the outputs at `x`: a product can be wrong with both factors right.
+    """
+    points = jnp.asarray(standard_points(max(_POINTS, 8 * model.size), model.size), float)
+
+    def values(latents: Sites) -> jax.Array:
+        sites = lapack.guarded(lambda at: model.run(at).values)(latents)
+        outputs = [] if x is None else [model.outputs(latents, x)[0]]
+        return jnp.hstack([own.ravel() for own in (*sites.values(), *outputs)])
+
+    exact = jax.vmap(values)(draws)
+    mean, scale = exact.mean(0), exact.std(0)
+
+    def misfit(belief: Gaussian) -> jax.Array:
+        ridge = Ridge.of(model, belief)
+        found = jax.vmap(lambda own: values(ridge.latents(model, unflatten(own, belief.mean))))(
+            points @ belief.root().T
+        )
+        worst = jnp.maximum(abs(found.mean(0) - mean) / scale, abs(jnp.log(found.std(0) / scale)))
+        # Some entries are constant, as a correlation matrix's corners are.
+        return jnp.max(jnp.where(scale > 1e-6 * abs(mean), worst, 0))
+
+    return jnp.nan_to_num(jax.vmap(misfit)(beliefs), nan=jnp.inf)
 
 
 def _towards(model: Model, plain: Sites, point: Sites, shares: Sites) -> Sites:

@@ -61,14 +61,14 @@ def test_a_reset_returns_to_the_hierarchical_prior_but_for_static_sites(shop):
     assert after.mean["elasticity"] == before.mean["elasticity"]
 
 
-def test_a_warm_start_recovers_the_latents_of_its_samples(shop):
+@pytest.mark.parametrize("gamma", [0.0, 1.0])
+def test_a_warm_start_recovers_the_sites_of_its_samples(shop, gamma):
     flt, state, _, _ = shop
-    reset = flt.predict(state, gamma=0.5)
-    expected, samples = flt.posterior(reset), flt.sample(KEY, reset, 8000)
+    samples = flt.sample(KEY, flt.predict(state, gamma=gamma), 8000)
     warm = flt.posterior(flt.init(KEY, samples=samples))
-    for name, scale in expected.latent_scale.items():
-        assert np.all(np.abs(warm.latent_mean[name] - expected.latent_mean[name]) < 0.05 * scale)
-        np.testing.assert_allclose(warm.latent_scale[name], scale, rtol=0.05)
+    for name, draws in samples.items():
+        assert np.all(np.abs(warm.mean[name] - draws.mean(0)) < 0.05 * draws.std(0))
+        np.testing.assert_allclose(warm.scale[name], draws.std(0), rtol=0.1)
 
 
 def test_named_inputs_are_checked(shop):

@@ -26,10 +26,10 @@ from bnn_drift._math import (
     standard_points,
     unflatten,
 )
-from bnn_drift._util import Sites, all_finite, map_in_blocks, pytree, static
+from bnn_drift._util import Sites, all_finite, map_in_blocks, pytree, static, take
 from bnn_drift.inference._block.block import Fitter
 from bnn_drift.inference._block.chain import nuts_draws
-from bnn_drift.inference._ridge import Ridge, matching
+from bnn_drift.inference._ridge import matching, misfits
 
 _LEAST_POINTS, _BRIEF_POINTS = 512, 128
 _SETTLED, _BRIEFLY_SETTLED, _UNSETTLED = 2e-5, 5e-3, 0.1
@@ -37,6 +37,7 @@ _SETTLED, _BRIEFLY_SETTLED, _UNSETTLED = 2e-5, 5e-3, 0.1
 _ROUGH = 0.15
 """The variance of the log importance weights, about twice the KL from the true posterior."""
 _DRAWS, _BRIEF_DRAWS = 4000, 1000
+_PROBED_ROWS = 8
 _NEAR, _FAR = 0.15, 0.4
 """A Gaussian is near a chain within this many standard deviations, and this log ratio of them."""
 _LEAST_CURVATURE = 0.25
@@ -181,30 +182,14 @@ class Variational(Fitter):
             away = whiten @ flatten(optax.tree.sub(latents, like), like)
             return self.block.log_likelihood(model, latents) - away @ away / 2
 
-        def site_values(own: Sites) -> jax.Array:
-            values = lapack.guarded(lambda at: model.run(at).values)(own)
-            return jnp.hstack([value.ravel() for value in values.values()])
-
         count = max(_BRIEF_DRAWS if self.guess else _DRAWS, 20 * model.size)
         near = self._gaussian(iterate.mean, iterate.root)
         chain = nuts_draws(model, near, log_posterior, jax.random.key(0), count)
-        exact = jax.vmap(site_values)(chain)
-
-        def error(mean: jax.Array, root: jax.Array) -> jax.Array:
-            belief = self._gaussian(mean, root)
-            ridge, scale = Ridge.of(model, belief), exact.std(0)
-            found = jax.vmap(lambda own: site_values(ridge.latents(model, unflatten(own, like))))(
-                self._points(_LEAST_POINTS) @ belief.factor.T
-            )
-            shift = abs(found.mean(0) - exact.mean(0)) / scale
-            worst = jnp.maximum(shift, abs(jnp.log(found.std(0) / scale)))
-            # Some entries are constant, as a correlation matrix's corners are.
-            return jnp.max(jnp.where(scale > 1e-6 * abs(exact.mean(0)), worst, 0))
-
+        rows = take(self.block.batches.x, (0, slice(_PROBED_ROWS)))
         matched = (self._in_units(matching(model, chain, curved)) for curved in (False, True))
         options = (iterate.mean, iterate.root), *matched
         means, roots = jax.tree.map(lambda *own: jnp.stack(own), *options)
-        errors = jnp.nan_to_num(jax.vmap(error)(means, roots), nan=jnp.inf)
+        errors = misfits(model, jax.vmap(self._gaussian)(means, roots), chain, rows)
         best = jnp.where(errors[0] > _NEAR, jnp.argmin(errors), 0)
         promise = jnp.where(best > 0, 0, iterate.promise)
         return dataclasses.replace(
