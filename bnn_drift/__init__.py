@@ -4,7 +4,7 @@ from bnn_drift import drift, inference, models, optim, plots, streams
 from bnn_drift._arviz import to_arviz
 from bnn_drift._changes import changes
 from bnn_drift._checkpoint import load, load_extra, load_filter, save
-from bnn_drift._diagnostics import compare, coverage, crps, diagnose, pit
+from bnn_drift._diagnostics import compare, coverage, crps, diagnose, pit, retention
 from bnn_drift._filter import Filter, History, Info, Moments, Posterior, State
 from bnn_drift._tables import Learner
 from bnn_drift._version import __version__
@@ -32,6 +32,7 @@ __all__ = [
     "optim",
     "pit",
     "plots",
+    "retention",
     "save",
     "streams",
     "to_arviz",

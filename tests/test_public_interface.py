@@ -10,14 +10,14 @@ import bnn_drift.river
 
 PUBLIC = {
     "": "Filter History Info Learner Moments Posterior State __version__ changes compare coverage "
-    "crps diagnose drift inference load load_extra load_filter models optim pit plots save "
-    "streams to_arviz",
+    "crps diagnose drift inference load load_extra load_filter models optim pit plots "
+    "retention save streams to_arviz",
     "drift": "Context adaptive auto changepoint custom fixed gradient linearized push_forward "
-    "transition",
+    "recall transition",
     "inference": "elbo gauss_newton variance_scaled",
     "models": "cnn from_module from_numpyro linear mlp",
     "optim": "hard_reset l2_init layer_gamma shrink_and_perturb soft_reset",
-    "plots": "calibration gamma log_score path predict_update predictions rates",
+    "plots": "calibration gamma log_score path predict_update predictions rates retention",
     "river": "Classifier Regressor",
     "streams": "abrupt gradual load_cifar10 load_mnist permuted_pixels random_labels recurring "
     "split_classes standardize",

@@ -22,8 +22,11 @@ from bnn_drift.drift import (
     Jump,
     Linearized,
     Paced,
+    Restart,
     Rule,
     Still,
+    Stored,
+    Tethered,
 )
 from bnn_drift.inference import BySite, Elbo, GaussNewton, Uniform, VarianceScaled
 from bnn_drift.models import Model
@@ -35,6 +38,9 @@ RULES: dict[str, tuple[type, tuple[str, ...], tuple[str, ...]]] = {
     "fixed": (Fixed, ("delta",), ()),
     "changepoint": (Changepoint, ("rate",), ()),
     "still": (Still, ("delta",), ()),
+    "tethered": (Tethered, ("delta",), ()),
+    "restart": (Restart, ("rate",), ()),
+    "stored": (Stored, ("place",), ()),
     "paced": (Paced, ("rate", "pattern", "level", "centred"), ()),
     "jump": (Jump, ("rate", "pattern", "level", "centred"), ()),
     "gradient": (Gradient, ("learning_rate",), ("num_steps", "num_samples", "per", "start")),
@@ -46,7 +52,7 @@ RULES: dict[str, tuple[type, tuple[str, ...], tuple[str, ...]]] = {
 }
 TEMPERATURES: dict[str, Any] = {"all": Uniform, "sites": BySite, "variance_scaled": VarianceScaled}
 OPTIMIZERS = ("optimizer", "scale_optimizer")
-_OPTIONS = ("prior_mean", "prior_scale", "max_surprise", "calibrate")
+_OPTIONS = ("prior_mean", "prior_scale", "max_surprise", "calibrate", "memory")
 
 
 def describe(spec: Spec) -> dict[str, Any]:
@@ -67,6 +73,7 @@ def _describe(spec: Spec) -> dict[str, Any]:
         "prior_scale": _plain(spec.prior_scale),
         "max_surprise": spec.max_surprise,
         "calibrate": spec.calibrate,
+        "memory": spec.memory,
     }
 
 

@@ -27,9 +27,11 @@ BELIEFS = {
     "square_root": ("mean", "factor"),
     "low_rank": ("mean", "base", "factor"),
     "last_layer": ("mean", "variance", "covariance"),
+    "layer": ("mean", "variance", "covariance"),
 }
-CALIBRATION = ("mean", "covariance", "start")
+CALIBRATION = ("mean", "covariance", "start", "typical")
 UNITS = ("rows", "touched", "weight", "square", "mean", "variance")
+RESERVOIR, PULLS = ("x", "y", "count", "seen"), ("slope", "outputs", "left")
 EARLY = ("x", "y", "count", "evidence", "due", "doubtful")
 
 
@@ -55,12 +57,15 @@ def describe(spec: Spec, state: State) -> dict[str, Any]:
     )
     carries = spec.per_member(state._drift_carries, state._step.ndim)
     belief, early = BELIEFS[spec.inference.form.kind], state._early
+    reservoir = state._reservoir
     return {
         "belief": _named(state._belief, belief),
         **{name: getattr(state, attribute) for name, attribute in FIELDS.items()},
         "calibration": _named(state._calibration, CALIBRATION),
         "units": _named(state._units, UNITS),
         "early": early and _named(early, EARLY) | {"start": _named(early.start, belief)},
+        "reservoir": reservoir
+        and _named(reservoir, RESERVOIR) | {"pulls": _named(reservoir.pulls, PULLS)},
         "undrifted_variance": state._inference_carry.temperature,
         "inference_carry": _by_name(state._inference_carry.optimizer),
         "drift_carries": [_by_name(jax.tree.map(np.asarray, carry)) for carry in carries],
@@ -86,7 +91,7 @@ def with_saved_form(spec: Spec, saved: dict[str, Any]) -> Spec:
 
 def rebuild(saved: dict[str, Any], spec: Spec) -> State:
     """The state that a "state" section describes. ValueError if it does not fit the filter."""
-    like, early = template(spec, saved["step"].shape), saved["early"]
+    like, early, kept = template(spec, saved["step"].shape), saved["early"], saved["reservoir"]
     if saved["traits"] is None:  # what an older file lacks starts afresh
         first = jax.tree.map(lambda a, b: jnp.broadcast_to(a, b.shape), _first_state(spec), like)
         saved, like = saved | {"traits": first._traits}, first
@@ -110,6 +115,10 @@ def rebuild(saved: dict[str, Any], spec: Spec) -> State:
         _units=_filled(like._units, saved["units"]),
         _early=like._early
         and _filled(like._early, early | {"start": _filled(like._belief, early["start"])}),
+        _reservoir=like._reservoir
+        and _filled(
+            like._reservoir, kept | {"pulls": _filled(like._reservoir.pulls, kept["pulls"])}
+        ),
         _drift_carries=tuple(map(join_members, like._drift_carries, slices(spec))),
     )
     return jax.tree.map_with_path(_as_leaf, like, state)

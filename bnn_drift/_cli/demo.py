@@ -12,7 +12,7 @@ import bnn_drift as bd
 from bnn_drift._cli.cache import reuse_compiled_code
 from bnn_drift._tables import UserError
 
-_BEFORE, _AFTER, _WINDOW = 2500, 1500, 250
+_BEFORE, _AFTER, _WINDOW = 3000, 500, 250
 _NOISE = 0.15
 _GRID = np.linspace(-2, 2, 80, dtype=np.float32)[:, None]
 

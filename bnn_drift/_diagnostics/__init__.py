@@ -9,9 +9,11 @@ from bnn_drift._diagnostics.calibration import (
     share_below,
 )
 from bnn_drift._diagnostics.comparison import aligned_scores, compare
+from bnn_drift._diagnostics.tasks import Retention, retention
 from bnn_drift._diagnostics.trust import diagnose
 
 __all__ = [
+    "Retention",
     "aligned_scores",
     "chance_below",
     "compare",
@@ -20,5 +22,6 @@ __all__ = [
     "diagnose",
     "pit",
     "pit_range",
+    "retention",
     "share_below",
 ]

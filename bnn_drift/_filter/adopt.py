@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from bnn_drift._filter import start
 from bnn_drift._filter.early import EarlyRows
@@ -44,6 +45,8 @@ def adopt(spec: Spec, state: State) -> State:
         _drift_carries=_drift_carries(fresh._drift_carries, state._drift_carries),
         _units=fresh._units and (state._units or fresh._units),
         _early=fresh._early and _early_rows(spec, fresh._early, state._early, source),
+        _reservoir=fresh._reservoir
+        and fresh._reservoir.filled_from(state._reservoir or fresh._reservoir, source),
         _prior_mean=_prior_mean(spec, fresh, state),
         _calibration=calibration,
     )
@@ -58,7 +61,7 @@ def _succession(spec: Spec, state: State, new: jax.Array) -> tuple[jax.Array, ..
     shares = jnp.where(bequeaths, log_weights[:, None], -jnp.inf)
     inherits = bequeaths.any(0)
     source = jnp.where(inherits, jnp.argmax(shares, axis=0), jnp.argmax(log_weights))
-    least = jnp.log(spec.share * spec.first_weights)
+    least = jnp.asarray(np.log(spec.share * spec.first_weights), float)
     inherited = jnp.where(inherits, jax.nn.logsumexp(shares, axis=0), least)
     return source, jax.nn.log_softmax(inherited)
 

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
+from bnn_drift._filter.ahead import total_variances
 from bnn_drift._filter.posterior import (
     choose_members,
     floats_in,
@@ -36,12 +37,17 @@ class Draw:
     mean: Sites
     deviation: Sites
     calibration: Calibration | None = None
+    total_variance: jax.Array | None = None
+    """Of the outputs of the row that it is used on, for the calibration."""
+
+    def on_row(self, total_variance: jax.Array | None) -> "Draw":
+        return dataclasses.replace(self, total_variance=total_variance)
 
     def through(self, function: Callable[[Sites], PyTree], tangent: bool) -> PyTree:
         """``function(θ)``, or its linear approximation at the mean."""
         deviation = self.deviation
         if self.calibration is not None:
-            deviation = optax.tree.scale(self.calibration.deviation, deviation)
+            deviation = optax.tree.scale(self.calibration.deviation(self.total_variance), deviation)
         if not tangent:
             return function(optax.tree.add(self.mean, deviation))
         values, changes = jax.jvp(function, (self.mean,), (deviation,))
@@ -110,8 +116,11 @@ def drifted(
 def target_of(
     model: Model, tangent: bool, noise: bool, now: Draw, row: PyTree, key: jax.Array
 ) -> PyTree:
-    """A draw of one row's target, or without `noise` its expectation."""
-    outputs = now.row_outputs(model, row, tangent)
+    """A draw of one row's target, or without `noise` its expectation.
+
+    The row is its inputs, and the total variance of its outputs.
+    """
+    outputs = now.on_row(row[1]).row_outputs(model, row[0], tangent)
     likelihood = model.likelihood
     found = likelihood.sample(key, *outputs) if noise else likelihood.moments(*outputs)[0]
     return model.shape_targets(found)
@@ -128,7 +137,7 @@ def targets_ahead(
     tangent: bool,
     noise: bool = True,
 ) -> PyTree:
-    """The targets of each row, with `draw` drifting on the way to them."""
+    """The targets of each row, with `draw` drifting on the way. `x` is as in `target_of`."""
     drift_key, target_key = keys
     move = functools.partial(drifted, spec, state, member)
     observe = functools.partial(target_of, spec.model, tangent, noise)
@@ -181,21 +190,23 @@ def joint_draws(
         belief, members = take(prior_belief(spec, state), None), jnp.zeros_like(members)
         state = dataclasses.replace(state, _belief=belief, _calibration=None)
 
+    variances = total_variances(spec, state, x, dt)
+
     def joint(draw: Draw, member: jax.Array, keys: jax.Array) -> JointDraws:
         latents = optax.tree.add(draw.mean, draw.deviation)
         sites = model.constrain(latents, x, y)
         if tangent and x is not None:
             linear = draw.through(lambda at: model.constrain(at, x, y), True)
             sites |= {name: own for name, own in linear.items() if model.deterministic.get(name)}
-        targets = None
+        targets, rows = None, (x, take(variances, member))
         if x is not None:
-            targets = targets_ahead(spec, state, draw, member, keys, x, dt, tangent)
-        densities = _log_likelihood(model, draw, x, y, tangent) if with_log_likelihood else None
+            targets = targets_ahead(spec, state, draw, member, keys, rows, dt, tangent)
+        densities = _log_likelihood(model, draw, rows, y, tangent) if with_log_likelihood else None
         return JointDraws(latents=latents, sites=sites, targets=targets, log_likelihood=densities)
 
     return map_draws(model, joint, state, members, draw_key, x, tangent)
 
 
 def _log_likelihood(model: Model, draw: Draw, x: PyTree, y: jax.Array, tangent: bool) -> PyTree:
-    eta, unlearned = jax.vmap(lambda row: draw.row_outputs(model, row, tangent))(x)
+    eta, unlearned = jax.vmap(lambda row, v: draw.on_row(v).row_outputs(model, row, tangent))(*x)
     return jax.vmap(model.likelihood.log_prob_by_target)(eta, unlearned, y.reshape(len(y), -1))

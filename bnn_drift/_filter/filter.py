@@ -59,10 +59,11 @@ class Filter:
     prior_mean : {"init", "model"}
         A network starts from a random draw θ₀. Drift returns to that, or to the mean of the
         model's prior, where all hidden units are alike. For other models the two are the same.
+        Under `bd.drift.auto`, a network drifts about the weights that it has learned instead.
     prior_scale : float, optional
         Multiplies the standard deviation of every latent's prior, but not the spread of θ₀. It
         is the paper's f. The default is 1, except for the weights of a network that was given no
-        ``weight_scale``. Those of a classifier get 3 under `gauss_newton`, those
+        ``weight_scale``. Those of a classifier get 3 to 6 under `gauss_newton`, those
         of a pretrained one get four values side by side, and `fit` adjusts them by the evidence.
     max_surprise : float or None
         A target whose log density under the leading member is below −`max_surprise` (500 is
@@ -70,7 +71,12 @@ class Filter:
         one too, or more than a tenth of this one does. None learns from everything.
     calibrate : bool
         Let a network's filter correct itself by how its past scores turned out: the spread of its
-        outputs, and the sharpness of its class probabilities. Other models are never corrected.
+        outputs on familiar inputs, and the sharpness of its class probabilities. Other models are
+        never corrected.
+    memory : int
+        Keep an even sample of so many past rows in the state, and go on learning from them. No row
+        counts twice. It keeps answers that a network would lose, such as those of classes that no
+        longer appear, and it slows the learning of labels that have changed.
 
     Examples
     --------
@@ -91,6 +97,7 @@ class Filter:
         prior_scale: ArrayLike | None = None,
         max_surprise: float | None = 500.0,
         calibrate: bool = True,
+        memory: int = 0,
     ) -> None:
         if not isinstance(model, Model):
             raise TypeError("model must come from bd.models; wrap a function with from_numpyro")
@@ -104,6 +111,7 @@ class Filter:
             checks.positive("prior_scale", prior_scale)
         if max_surprise is not None:
             checks.positive("max_surprise", max_surprise)
+        checks.count("memory", memory, 0)
         self._spec = make_plan(
             model,
             None if drift is None else members.as_rules(drift),
@@ -112,6 +120,7 @@ class Filter:
             prior_scale=prior_scale,
             max_surprise=None if max_surprise is None else float(max_surprise),
             calibrate=bool(calibrate),
+            memory=int(memory),
         )
         check_memory(self._spec)
 

@@ -12,8 +12,10 @@ from bnn_drift._filter.early import ROOM
 from bnn_drift._filter.rounds import Fitted
 from bnn_drift._filter.spec import Spec, compiled
 from bnn_drift._filter.state import State
+from bnn_drift._filter.step.recall import holds_past_belief
 from bnn_drift._math import Gaussian
-from bnn_drift._util import PyTree, is_traced, take
+from bnn_drift._util import PyTree, is_traced, take, where_rows
+from bnn_drift.inference import Pulls
 
 _MOST_STEPS = 256
 """In the pass that weighs a network's members."""
@@ -45,7 +47,7 @@ def _are_equal(first: Gaussian, second: Gaussian) -> bool:
 
 def _pass_over(spec: Spec, state: State, x: PyTree, y: jax.Array) -> State:
     """Filter the rows in their order, a unit of time apart, to see what they say of the drift."""
-    if spec.members == 1 and not spec.is_paced:
+    if spec.members == 1 and not (spec.is_paced or spec.memory):
         return state
     size = 1 if spec.identifiable else -(-len(y) // _MOST_STEPS)
     return loop.pass_over(spec, state, size, (x, y, np.ones(len(y))))
@@ -65,9 +67,16 @@ def _with_fits(spec: Spec, state: State, fits: list[Fitted], passed: State) -> S
         early = dataclasses.replace(
             early, evidence=whole + lead, due=jnp.array(False), doubtful=still.doubtful
         ).erased(early.count >= ROOM)
+    # Past beliefs are of other regimes than this block's.
+    beliefs = where_rows(holds_past_belief(spec, state), state._belief, fitted.belief)
+    if (reservoir := passed._reservoir) is not None:
+        rows = reservoir.batch(spec.model, jnp.arange(spec.memory))
+        pulls = jax.vmap(lambda mean: Pulls.at(spec.model, mean, rows))(beliefs.mean)
+        reservoir = dataclasses.replace(reservoir, pulls=pulls)
     return dataclasses.replace(
         state,
-        _belief=fitted.belief,
+        _belief=beliefs,
+        _reservoir=reservoir,
         _inference_carry=dataclasses.replace(carry, temperature=memory),
         _log_weights=log_weights,
         _units=passed._units,

@@ -35,7 +35,7 @@ def advance_futures(
         drift_key, target_key = jax.random.split(key)
         now = drifted(spec, state, member, now, gap, drift_key)
         return now, *(
-            target_of(spec.model, spec.inference.linearizes, noise, now, row, target_key)
+            target_of(spec.model, spec.inference.linearizes, noise, now, (row, None), target_key)
             for noise in (True, False)
         )
 

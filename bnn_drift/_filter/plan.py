@@ -12,8 +12,8 @@ from jax.typing import ArrayLike
 
 from bnn_drift._filter import members
 from bnn_drift._filter.spec import Spec
-from bnn_drift._math import Form, linalg
-from bnn_drift.drift import Layout, Rule, Still, auto
+from bnn_drift._math import Form, Wiring, linalg
+from bnn_drift.drift import Layout, Recall, Rule, Still, auto, holds_still
 from bnn_drift.inference import (
     Elbo,
     GaussNewton,
@@ -24,11 +24,15 @@ from bnn_drift.inference import (
 from bnn_drift.models import Model
 
 _PRETRAINED_WIDTHS = (0.1, 0.4, 1.5, 6.0)
-_CLASSIFIER_WIDTH = 3.0
+_WIDTH_FOR_A_LOGIT, _WIDEST_PRIOR = 3.0, 6.0
 _USUAL_RANK = 10
 _MOST_FULL, _MOST_IN_A_KEPT_ROW = 400, 1024
 _MOST_OPERATIONS, _MOST_FOR_A_NETWORK = 2**29, 2**22
 """In an exact solve. A network's tangent is only an approximation, so one is worth less."""
+_LAYER_FLOATS_FOR_EACH, _MOST_LAYER_FLOATS = 32, 10_000_000
+"""In a member's layer covariances: for each parameter, and in all."""
+_PAST_BELIEFS, _FEW_PARAMETERS, _MOST_RECALLED = (8, 4), 16, 2000
+_WIDEST_SHARED, _USUAL_BATCH = 160, 128
 _MOST_VARIATIONAL, _MOST_WRITTEN_OUT = 400, 1500
 """Parameters, for each way to `fit`."""
 
@@ -42,6 +46,7 @@ def make_plan(
     prior_scale: ArrayLike | None,
     max_surprise: float | None,
     calibrate: bool,
+    memory: int,
     widths: Sequence[Sequence[float]] | None = None,
 ) -> Spec:
     """Resolve the settings. A checkpoint also gives the `widths` at which each rule ran."""
@@ -56,6 +61,8 @@ def make_plan(
         static=model.static,
         full=inference.form.is_full,
         paced=not (model.is_network or model.is_large),
+        tethers=model.is_network and any(map(holds_still, rules)),
+        past_beliefs=_past_beliefs(model, rules),
         centres=inference.form.kind == "square_root",
         constrained=frozenset(name for name, site in model.sites.items() if not site.is_real),
     )
@@ -76,11 +83,14 @@ def make_plan(
         fits_width=prior_scale is None and bool(model.elastic & model.randomized),
         max_surprise=max_surprise,
         calibrate=calibrate,
+        memory=memory,
         corrections=_corrections(model, inference) if calibrate else (),
         trusts_start=model.pretrained,
         identifiable=not model.is_network,
         entangled=layout.paced and any(own - {name} for name, own in model.interactions.items()),
-        revisits=any(type(rule) is Still for rule in rules) and _gains_by_visits(model, inference),
+        revisits=layout.paced
+        and any(type(rule) is Still for rule in rules)
+        and _gains_by_visits(model, inference),
         caveat=_caveat(model) if usual_form else None,
         fit=_way_to_fit(model, inference.form),
         smoothing=_form_in_hindsight(model, inference),
@@ -93,6 +103,15 @@ def _default_rules(widths: int) -> Sequence[Rule]:
     return rules if widths == 1 else [rules[3], rules[4], rules[-1]]
 
 
+def _past_beliefs(model: Model, rules: Sequence[Rule]) -> int:
+    """Each costs as much as any member, so `auto` keeps them only where members are cheap."""
+    if (asked := sum(isinstance(rule, Recall) for rule in rules)) > 1:
+        raise ValueError("drift has more than one recall; give a single one a larger size")
+    if asked or model.pretrained or model.size > _MOST_RECALLED:
+        return 0
+    return _PAST_BELIEFS[model.size > _FEW_PARAMETERS]
+
+
 def _widths(model: Model, inference: Inference) -> tuple[float, ...]:
     """What multiplies the prior scale of weights for which nobody chose one."""
     if model.elastic and model.pretrained:
@@ -100,16 +119,35 @@ def _widths(model: Model, inference: Inference) -> tuple[float, ...]:
     # Logits have further to go than a random start is wide. Draws of whole networks that were as
     # wide would saturate, which a tangent cannot.
     if model.elastic and model.likelihood.logits.any() and inference.linearizes:
-        return (_CLASSIFIER_WIDTH,)
+        return (min(_WIDTH_FOR_A_LOGIT * math.sqrt(model.likelihood.logits.sum()), _WIDEST_PRIOR),)
     return (1.0,)
 
 
 def _default_covariance(model: Model, rule: GaussNewton) -> str:
     """The best that is affordable, unless one of the rule's settings needs mean-field."""
     iterative = rule.solver == "conjugate_gradients" or rule.cg_steps is not None
-    if iterative or not isinstance(rule.temperature, Uniform) or model.is_network or model.is_large:
+    if not isinstance(rule.temperature, Uniform):
+        return "diagonal"
+    if model.is_network:
+        return "layer" if _affords_layers(model) else "diagonal"
+    if iterative or model.is_large:
         return "diagonal"
     return "full" if model.size <= _MOST_FULL else "low_rank"
+
+
+def _wirings(model: Model) -> tuple[Wiring, ...]:
+    """Where positions share weights, each output of each row costs the fan-in squared."""
+    layers = sorted(model.structure.layers, key=lambda own: own.site)
+    narrow = [own for own in layers if own.positions == 1 or own.fan_in <= _WIDEST_SHARED]
+    return tuple(own.wiring for own in narrow if own.wiring)
+
+
+def _affords_layers(model: Model) -> bool:
+    """A pretrained network's members try several widths, and are too many."""
+    if model.pretrained or not model.structure.can_factor(model, _USUAL_BATCH):
+        return False
+    floats = sum(own.inputs**2 for own in _wirings(model))
+    return 0 < floats <= min(max(_LAYER_FLOATS_FOR_EACH * model.size, 2**16), _MOST_LAYER_FLOATS)
 
 
 def _caveat(model: Model) -> str | None:
@@ -137,6 +175,13 @@ def _gains_by_visits(model: Model, rule: Inference) -> bool:
 def _form(model: Model, covariance: Any, rank: int = 0) -> Form:
     if covariance == "last_layer" and model.last_layer != model.sites.keys():
         return Form(covariance, block=model.last_layer)
+    if covariance == "layer":
+        if not (model.structure.can_factor(model, 1) and (wirings := _wirings(model))):
+            raise ValueError(
+                'covariance="layer" needs a dense or convolution layer, and at most 128 outputs '
+                f'in a row. For {model}, use "diagonal", "low_rank" or "full".'
+            )
+        return Form(covariance, wirings=wirings)
     if covariance in ("diagonal", "low_rank"):
         return Form(covariance, rank=min(rank, model.size))
     # A network's prior is never vague, and a large model could not afford the factorisations.
@@ -153,7 +198,7 @@ def for_model(rule: Inference, model: Model) -> Inference:
     covariance = rule.covariance or _default_covariance(model, rule)
     rank = rule.rank or _USUAL_RANK * (covariance == "low_rank")
     form, solver = _form(model, covariance, rank), rule.solver
-    if form.kind not in ("diagonal", "last_layer"):
+    if form.kind not in ("diagonal", "last_layer", "layer"):
         solver = "exact"
     elif solver is None and not rule.exact_rows:
         solver = "conjugate_gradients"

@@ -1,6 +1,5 @@
 """Summaries of the posterior, and draws from it, in the model's own units."""
 
-import math
 from typing import Any
 
 import jax
@@ -13,11 +12,12 @@ from bnn_drift._filter.spec import Spec, compiled
 from bnn_drift._filter.state import State
 from bnn_drift._math import Diagonal, Gaussian, Sampler, collapse, gauss_hermite
 from bnn_drift._util import PyTree, Sites, map_in_blocks, normal_like, pytree, take
+from bnn_drift.drift import Stored
 from bnn_drift.inference import Ridge
 from bnn_drift.models import Model
 
 _MOMENT_DRAWS = 2048
-_FAINT = 3e-3
+_FAINT, _FAINT_PAST = 3e-3, 0.1
 
 
 def floats_in(tree: PyTree) -> int:
@@ -108,11 +108,12 @@ def reported_weights(spec: Spec, state: State) -> jax.Array:
 
     `auto` keeps dozens of members alive in case drift begins. A fast one's variance is so large
     that, even at a weight of 1e-4, it would be most of that of a coefficient that holds still.
+    A past belief's weight is the chance that it returns next, and not that it holds now.
     """
     if not spec.is_paced:
         return state._log_weights
-    own = state._log_weights
-    return jax.nn.log_softmax(own + jax.nn.log_sigmoid(2 * (own - math.log(_FAINT))))
+    own, faint = state._log_weights, np.where(spec.of_kind(Stored), _FAINT_PAST, _FAINT)
+    return jax.nn.log_softmax(own + jax.nn.log_sigmoid(2 * (own - np.log(faint).astype(own.dtype))))
 
 
 def bank_of(spec: Spec, state: State, member: Any) -> Bank:
@@ -169,7 +170,7 @@ def sample(
         sampler, ridge = take(samplers, index)
         deviation = sampler.deviation(normal_like(key, ridge.mean))
         if calibrated and state._calibration is not None:
-            deviation = optax.tree.scale(take(state._calibration, index).deviation, deviation)
+            deviation = optax.tree.scale(take(state._calibration, index).deviation(), deviation)
         return spec.model.constrain(ridge.latents(spec.model, deviation))
 
     members = choose_members(reported_weights(spec, state), member_key, num_samples, member)

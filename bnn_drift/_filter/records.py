@@ -83,14 +83,24 @@ class Records:
         belief: Gaussian,
         deviations: jax.Array,
         calibration: Calibration | None,
+        key: jax.Array,
         anchor: Anchor | None,
     ) -> Sites:
         """The values at each of the deviations from the mean, which have shape (draws, P)."""
         model, mean, ridge = spec.model, belief.mean, Ridge.of(spec.model, belief)
         base, shifts = (mean, None) if anchor is None else (anchor.mean, anchor.shift)
 
-        def expected(draw: Draw, row: PyTree, shift: jax.Array | None) -> PyTree:
-            outputs = draw.row_outputs(model, row, spec.inference.linearizes, shift)
+        variances = None
+        if calibration is not None and self.inputs is not None:
+            variances = self.outputs(
+                spec, dataclasses.replace(belief, mean=base), key
+            ).total_variance
+
+        def expected(draw: Draw, given: PyTree) -> PyTree:
+            row, shift, variance = given
+            outputs = draw.on_row(variance).row_outputs(
+                model, row, spec.inference.linearizes, shift
+            )
             return model.shape_targets(model.likelihood.moments(*outputs)[0])
 
         def values(flat: jax.Array) -> Sites:
@@ -98,7 +108,8 @@ class Records:
             sites = model.constrain(ridge.latents(model, draw.deviation))
             found = {name: sites[name] for name in self.sites}
             if self.inputs is not None:
-                found |= by_site(model, jax.vmap(expected, (None, 0, 0))(draw, self.inputs, shifts))
+                rows = self.inputs, shifts, variances
+                found |= by_site(model, jax.vmap(expected, (None, 0))(draw, rows))
             return found
 
         return map_in_blocks(values, deviations, model.size)

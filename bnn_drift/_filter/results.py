@@ -131,11 +131,17 @@ class Moments:
         For a categorical target, each class's probability, on a last axis.
     noise_variance, parameter_variance : Array, shaped like `mean`
         As in `Info`. They add up to the predictive variance.
+    entropy : Array, shape (rows, ...), or None
+        For a Bernoulli or categorical target, the entropy of each label's prediction, in nats.
+    mutual_information : Array, shaped like `entropy`, or None
+        The part of it that more data could remove. It is high on inputs of an unfamiliar kind.
     """
 
     mean: PyTree
     noise_variance: PyTree
     parameter_variance: PyTree
+    entropy: PyTree = None
+    mutual_information: PyTree = None
 
 
 @pytree

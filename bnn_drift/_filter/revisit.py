@@ -12,6 +12,7 @@ from bnn_drift._filter.early import ROOM, EarlyRows
 from bnn_drift._filter.spec import Spec, compiled
 from bnn_drift._filter.state import State
 from bnn_drift._filter.step.mixture import with_share
+from bnn_drift._filter.step.recall import holds_past_belief
 from bnn_drift._util import all_finite, is_traced, take, where_rows
 
 _DECISIVE = 2.0
@@ -65,7 +66,9 @@ def _take_in(spec: Spec, state: State, fit: rounds.Fitted) -> State:
     log_weights, lead, has_seen_drift = weigh(spec, early.evidence, fit.log_evidence)
     visited = dataclasses.replace(
         state,
-        _belief=where_rows(has_seen_drift, state._belief, fit.belief),
+        _belief=where_rows(
+            has_seen_drift | holds_past_belief(spec, state), state._belief, fit.belief
+        ),
         _log_weights=log_weights,
         _early=dataclasses.replace(early, evidence=fit.log_evidence + lead),
     )

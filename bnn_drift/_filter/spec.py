@@ -10,7 +10,7 @@ import numpy as np
 
 from bnn_drift._math import Form, Prior
 from bnn_drift._util import Sites, precise_jit, pytree, static, take
-from bnn_drift.drift import Jump, Layers, Paced, Rule, Still
+from bnn_drift.drift import Jump, Layers, Paced, Restart, Rule, Still, Stored, Tethered
 from bnn_drift.inference import Inference
 from bnn_drift.models import Model
 
@@ -36,6 +36,8 @@ class Spec:
     fits_width: bool = static()
     max_surprise: float | None = static()
     calibrate: bool = static()
+    memory: int = static()
+    """The rows in the reservoir."""
     corrections: tuple[str, ...] = static()
     """The parts of each member's `Calibration`."""
     trusts_start: bool = static()
@@ -70,6 +72,21 @@ class Spec:
         return int(np.argmax(self.of_kind(Still)))
 
     @property
+    def tethered(self) -> np.ndarray:
+        """Which members drift about the mean of the one that holds still."""
+        return (self.of_kind(Tethered) | self.of_kind(Restart)) & self.of_kind(Still).any()
+
+    @property
+    def recalls(self) -> bool:
+        return bool(self.of_kind(Stored).any())
+
+    @property
+    def shelf(self) -> slice:
+        """The members that are places for past beliefs."""
+        places = np.flatnonzero(self.of_kind(Stored))
+        return slice(int(places[0]), int(places[-1]) + 1)
+
+    @property
     def first_weights(self) -> np.ndarray:
         """`auto`'s members that hold still, or do so until a jump, start with six sevenths.
 
@@ -78,6 +95,7 @@ class Spec:
         weights = 1.0 + 19 * self.of_kind(Still) + 4 * self.of_kind(Jump)
         paced = self.of_kind(Paced)
         weights[paced] = 5 / max(paced.sum(), 5)
+        weights[self.of_kind(Stored)] = 1e-9  # until they hold a belief
         return weights / weights.sum()
 
     @property

@@ -9,13 +9,14 @@ from jax.typing import ArrayLike
 
 from bnn_drift._filter.early import EarlyRows
 from bnn_drift._filter.members import each
+from bnn_drift._filter.reservoir import Reservoir
 from bnn_drift._filter.signature import signature_of
 from bnn_drift._filter.spec import Spec, compiled
 from bnn_drift._filter.state import State
 from bnn_drift._filter.step.gamma import forget_before
 from bnn_drift._math import Gaussian
 from bnn_drift._util import PyTree, take
-from bnn_drift.drift import Units
+from bnn_drift.drift import Stored, Units
 from bnn_drift.inference import Calibration, Uniform
 
 
@@ -41,7 +42,9 @@ def init(spec: Spec, key: jax.Array, scale: ArrayLike, belief: Gaussian | None) 
     if spec.trusts_start and spec.width is not None:
         # Until the stream says otherwise, the network is taken to be right as it is.
         narrowest = spec.width == spec.width.min()
-        log_weights = jax.nn.log_softmax(jnp.where(narrowest, 0, math.log(spec.share)))
+        log_weights = jax.nn.log_softmax(
+            log_weights + jnp.where(narrowest, 0, math.log(spec.share))
+        )
     drift_carries = tuple(jax.vmap(lambda r: r.init(model.template))(own) for own in spec.groups)
     return State(
         _belief=beliefs,
@@ -51,6 +54,7 @@ def init(spec: Spec, key: jax.Array, scale: ArrayLike, belief: Gaussian | None) 
         _drift_carries=drift_carries,
         _units=Units.unknown(model.likelihood.size, model.size) if spec.is_paced else None,
         _early=_no_rows_yet(spec, take(beliefs, 0)) if spec.revisits else None,
+        _reservoir=Reservoir.empty(model, spec.memory, spec.members) if spec.memory else None,
         _prior_mean=prior_mean,
         _seed=jax.random.bits(stream_key, (2,), jnp.uint32),
         _step=jnp.zeros((), jnp.uint32),
@@ -73,4 +77,7 @@ def _traits(spec: Spec, carries: tuple[PyTree, ...]) -> jax.Array:
     # Any two rules of one kind are nearer than two of different kinds.
     kinds = [100.0 * (rules.learns + rules.jumps + 3 * rules.reviews) for rules in spec.groups]
     width = jnp.ones_like(pace) if spec.width is None else spec.width
-    return jnp.stack([np.repeat(kinds, spec.sizes), jnp.log(pace + 1e-9), jnp.log(width)], axis=1)
+    places = 1e3 * np.cumsum(spec.of_kind(Stored)) * spec.of_kind(Stored)
+    return jnp.stack(
+        [np.repeat(kinds, spec.sizes) + places, jnp.log(pace + 1e-9), jnp.log(width)], axis=1
+    )

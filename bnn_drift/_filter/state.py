@@ -1,8 +1,11 @@
 """What a filter carries from step to step."""
 
+import dataclasses
+
 import jax
 
 from bnn_drift._filter.early import EarlyRows
+from bnn_drift._filter.reservoir import Reservoir
 from bnn_drift._filter.signature import Signature
 from bnn_drift._math import Gaussian
 from bnn_drift._util import PyTree, Sites, pytree, static
@@ -25,6 +28,7 @@ class State:
     _units: Units | None
     """For rules that drift in the data's units."""
     _early: EarlyRows | None
+    _reservoir: Reservoir | None
     _prior_mean: Sites
     _seed: jax.Array
     _step: jax.Array
@@ -34,6 +38,21 @@ class State:
 
     def __repr__(self) -> str:
         return f"State(after {self._step} step(s))"
+
+    def _members(self) -> PyTree:
+        """All that makes a member's belief what it is, whatever its rule."""
+        pulls = self._reservoir and self._reservoir.pulls
+        return self._belief, self._calibration, self._inference_carry, pulls
+
+    def _with_members(self, members: PyTree) -> "State":
+        belief, calibration, carry, pulls = members
+        return dataclasses.replace(
+            self,
+            _belief=belief,
+            _calibration=calibration,
+            _inference_carry=carry,
+            _reservoir=self._reservoir and dataclasses.replace(self._reservoir, pulls=pulls),
+        )
 
     def _key(self) -> jax.Array:
         # Threefry is a cipher, so distinct keys give independent streams with no costly split.

@@ -33,6 +33,9 @@ def summary(spec: Spec) -> str:
         "early rows": f"the first {ROOM} are kept and fitted again as they grow, then erased"
         if spec.revisits
         else "none are kept",
+        "memory": f"an even sample of {spec.memory:,} rows is kept and replayed"
+        if spec.memory
+        else "none",
         "outliers": "all are learned from"
         if spec.max_surprise is None
         else f"an isolated target below a log density of -{spec.max_surprise:g} is left out",
@@ -55,6 +58,7 @@ def _covariance(spec: Spec) -> str:
         "square_root": "full, held as a triangular factor",
         "low_rank": f"low_rank, with rank {form.rank}",
         "last_layer": f"last_layer: full on {', '.join(sorted(form.block))}, diagonal elsewhere",
+        "layer": f"layer: over the inputs of {', '.join(own.site for own in form.wirings)}",
     }[form.kind]
 
 
@@ -85,6 +89,8 @@ def _prior(spec: Spec) -> str:
     if spec.width is not None:
         widths = dict.fromkeys(f"{width:.3g}" for width in np.asarray(spec.width))
         words += f", with the weights' scale times {' or '.join(widths)}"
+    if spec.tethered.any():
+        return words + "; drift returns to the weights of the member that holds still"
     returns_to_start = spec.prior_mean == "init" and bool(spec.model.randomized)
     return words + "; drift returns to the first weights" * returns_to_start
 
@@ -107,6 +113,7 @@ def operations(spec: Spec) -> float:
         "square_root": 8 * size**3,
         "low_rank": 16 * size * (form.rank + outputs) ** 2,
         "last_layer": 8 * block**2 * (outputs + solves),
+        "layer": 10 * sum(own.inputs**2 for own in form.wirings),
     }[form.kind]
     return spec.members * ((2 + 2 * outputs + solves) * one_pass + 20 * size + covariance + 1000)
 

@@ -22,6 +22,18 @@ _COPIES_IN_A_STEP = 5
 def check_memory(spec: Spec) -> None:
     size, template = spec.model.size, spec.model.template
     form = spec.inference.form
+    if spec.memory:
+        row = sum(leaf.size for leaf in jax.tree.leaves(spec.model.example_x))
+        floats = 2 * spec.memory * (row + 3 * spec.members * spec.model.likelihood.size)
+        check_floats(floats, f"A memory of {spec.memory:,} rows", "Keep fewer.")
+    if form.wirings:
+        widest = max(own.inputs for own in form.wirings)
+        check_floats(
+            _COPIES_IN_A_STEP * spec.members * sum(own.inputs**2 for own in form.wirings),
+            f"A covariance for each layer, the widest with {widest:,} inputs, for "
+            f"{spec.members} member(s),",
+            'Use gauss_newton("last_layer") or gauss_newton("diagonal").',
+        )
     if form.block:
         size = sum(template[name].size for name in form.block)
     elif not form.is_full:
@@ -66,12 +78,13 @@ def check_state(spec: Spec, state: State, member: int | None = None) -> None:
         not spec.inference.form.holds(state._belief)
         or len(state._drift_carries) != len(spec.groups)
         or (state._units is not None, state._early is not None) != (spec.is_paced, spec.revisits)
+        or (len(state._reservoir.y) if state._reservoir else 0) != spec.memory
         or {name: leaf.shape for name, leaf in state._belief.mean.items()}
         != {name: (spec.members, *site.shape) for name, site in spec.model.sites.items()}
     ):
         raise ValueError(
-            "state comes from a different filter: its sites, drift rules or covariance differ. "
-            + _REMEDY
+            "state comes from a different filter: its sites, drift rules, covariance or memory "
+            f"differ. {_REMEDY}"
         )
     if member is not None and not is_traced(member):
         checks.count("member", np.asarray(member)[()], -spec.members)

@@ -49,6 +49,11 @@ class Outputs:
         return self.centre + self.offsets
 
     @property
+    def total_variance(self) -> jax.Array:
+        """Summed over the outputs. Any leading axes stay."""
+        return jnp.mean(jnp.sum(self.offsets**2, axis=-1), axis=-1)
+
+    @property
     def covariance(self) -> jax.Array:
         return self.offsets.T @ self.offsets / len(self.offsets)
 
@@ -146,6 +151,10 @@ class Likelihood:
         """The mean and variance of the target, flat."""
         distribution = self.distribution(self.join(eta, unlearned))
         return jnp.ravel(distribution.mean), jnp.ravel(distribution.variance)
+
+    def class_probabilities(self, eta: jax.Array) -> jax.Array | None:
+        """Shape (labels, classes), if the targets are classes."""
+        return None
 
     def loss(self, eta: jax.Array, unlearned: Sites, y: jax.Array, spread: jax.Array) -> jax.Array:
         """The expected negative log density when the outputs have the covariance `spread`.

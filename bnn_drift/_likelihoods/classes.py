@@ -47,6 +47,9 @@ class Bernoulli(Elementwise):
     def accepts(self, y: Any) -> Any:
         return (y == 0) | (y == 1)
 
+    def class_probabilities(self, eta: jax.Array) -> jax.Array:
+        return jax.nn.sigmoid(jnp.stack([-eta, eta], axis=1))
+
     def density(self, p: Sites, y: jax.Array, spread: Any = 0.0) -> jax.Array:
         return jax.nn.log_sigmoid((2 * y - 1) * p["logit"])
 
@@ -114,18 +117,21 @@ class Categorical(Likelihood):
     def _seen(self, y: jax.Array) -> jax.Array | None:
         return None if len(y) == 1 else (y == y)[:, None]
 
+    def class_probabilities(self, eta: jax.Array) -> jax.Array:
+        return jax.nn.softmax(eta.reshape(-1, self.classes))
+
     def certainty(self, eta: jax.Array, unlearned: Sites) -> jax.Array:
         return jnp.prod(jnp.max(self.moments(eta, unlearned)[0], axis=1))
 
     def moments(self, eta: jax.Array, unlearned: Sites) -> tuple[jax.Array, jax.Array]:
         """Those of each class's indicator, with a last axis for the classes."""
-        probs = jax.nn.softmax(eta.reshape(-1, self.classes))
+        probs = self.class_probabilities(eta)
         return probs, probs * (1 - probs)
 
     def expand(
         self, eta: jax.Array, unlearned: Sites, y: jax.Array, spread: jax.Array
     ) -> tuple[jax.Array, jax.Array]:
-        probs = jax.nn.softmax(eta.reshape(-1, self.classes))
+        probs = self.class_probabilities(eta)
         root = jnp.sqrt(probs + SMALLEST_CURVATURE)
         blocks = masked(self._seen(y), root)[:, :, None] * (
             jnp.eye(self.classes) - probs[:, None, :]

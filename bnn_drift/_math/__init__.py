@@ -7,6 +7,7 @@ from bnn_drift._math.full import Full
 from bnn_drift._math.gaussian import Gaussian, Passing, Prior, Sampler, Shear, flatten, unflatten
 from bnn_drift._math.kalman import SMALLEST_VARIANCE
 from bnn_drift._math.last_layer import LastLayer
+from bnn_drift._math.layerwise import InLayers, Kronecker, Layerwise, Wiring
 from bnn_drift._math.linalg import matmul, matvec
 from bnn_drift._math.low_rank import LowRank
 from bnn_drift._math.normal_sampler import quick_normal
@@ -24,8 +25,11 @@ __all__ = [
     "Form",
     "Full",
     "Gaussian",
+    "InLayers",
     "Joint",
+    "Kronecker",
     "LastLayer",
+    "Layerwise",
     "LowRank",
     "Observation",
     "Passage",
@@ -35,6 +39,7 @@ __all__ = [
     "Shear",
     "Smoothed",
     "SquareRoot",
+    "Wiring",
     "collapse",
     "flatten",
     "gauss_hermite",

@@ -12,17 +12,19 @@ from bnn_drift._math.full import Full
 from bnn_drift._math.gaussian import Gaussian, flatten, unflatten
 from bnn_drift._math.kalman import SMALLEST_VARIANCE
 from bnn_drift._math.last_layer import LastLayer
+from bnn_drift._math.layerwise import Layerwise, Wiring
 from bnn_drift._math.low_rank import LowRank
 from bnn_drift._math.square_root import SquareRoot
 from bnn_drift._util import Sites, take
 
-Kind: TypeAlias = Literal["diagonal", "full", "square_root", "low_rank", "last_layer"]
+Kind: TypeAlias = Literal["diagonal", "full", "square_root", "low_rank", "last_layer", "layer"]
 _CLASSES: dict[Kind, type[Gaussian]] = {
     "diagonal": Diagonal,
     "full": Full,
     "square_root": SquareRoot,
     "low_rank": LowRank,
     "last_layer": LastLayer,
+    "layer": Layerwise,
 }
 
 
@@ -35,6 +37,8 @@ class Form:
     """Of "low_rank", and no more than there are parameters."""
     block: frozenset[str] = frozenset()
     """The sites on which "last_layer" is full."""
+    wirings: tuple[Wiring, ...] = ()
+    """The layers to which "layer" gives a matrix."""
 
     @property
     def is_full(self) -> bool:
@@ -45,6 +49,8 @@ class Form:
         if isinstance(belief, LowRank) and belief.factor.shape[-2] != self.rank:
             return False
         if isinstance(belief, LastLayer) and belief.mean.keys() - belief.variance != self.block:
+            return False
+        if isinstance(belief, Layerwise) and belief.wirings != self.wirings:
             return False
         return type(belief) is _CLASSES[self.kind]
 
@@ -67,6 +73,8 @@ class Form:
             return Full(mean=mean, covariance=belief.matrix())
         if self.kind == "square_root":
             return SquareRoot(mean=mean, factor=belief.root())
+        if self.kind == "layer":
+            return Layerwise.of(belief, self.wirings)
         if self.kind == "last_layer":
             outside = {name: own for name, own in variance.items() if name not in self.block}
             return LastLayer(mean=mean, variance=outside, covariance=belief.among(self.block))

@@ -1,5 +1,7 @@
 """The Gaussian with a full covariance: the Kalman filter's."""
 
+from collections.abc import Collection
+
 import jax
 import jax.numpy as jnp
 
@@ -22,6 +24,9 @@ class _Dense(Gaussian):
 
     def settled(self) -> "Full":
         return Full(mean=self.mean, covariance=self.matrix())
+
+    def is_dense_on(self, names: Collection[str]) -> bool:
+        return True
 
     def root(self) -> jax.Array:
         """Factorise, lifting the diagonal if a long stream's rounding has made that necessary."""

@@ -166,6 +166,10 @@ class Gaussian:
         """A lower triangular (P, P) factor of Σ."""
         return linalg.cholesky(self.matrix())
 
+    def is_dense_on(self, names: Collection[str]) -> bool:
+        """Whether it holds these sites' covariance as a matrix, so that `among` is affordable."""
+        return False
+
     def among(self, names: Collection[str]) -> jax.Array:
         """The part of Σ that belongs to the named sites."""
         own = positions(names, self.mean)

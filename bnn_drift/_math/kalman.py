@@ -152,14 +152,16 @@ def shrink_variance(variance: jax.Array, curvature: jax.Array) -> jax.Array:
     return jnp.maximum(variance / (1 + variance * curvature), SMALLEST_VARIANCE)
 
 
-def shrink_covariance(prediction: Gaussian, rows: jax.Array) -> jax.Array:
-    """Full: (Σ̃⁻¹ + rowsᵀ rows)⁻¹, for rows = Z / √λ of shape (n, P)."""
+def shrink_covariance(
+    prediction: Gaussian, rows: jax.Array, cross: jax.Array | None = None
+) -> jax.Array:
+    """Full: (Σ̃⁻¹ + rowsᵀ rows)⁻¹, for rows = Z / √λ of shape (n, P). `cross` is rows Σ̃."""
     count, size = rows.shape
     if count >= size:
         root = prediction.root()
         half = solve_lower(gram_factor(rows @ root), root.T)
         return half.T @ half
-    cross = prediction.multiply(rows)
+    cross = prediction.multiply(rows) if cross is None else cross
     gain = solve_lower(cholesky(jnp.eye(count) + cross @ rows.T), cross)
     # Giving back what the subtraction may get wrong keeps the matrix positive definite.
     slack = rounding(size) * jnp.sum(gain * gain, axis=0)

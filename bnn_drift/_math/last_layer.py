@@ -1,9 +1,11 @@
 """A covariance that is full on some sites, a network's last layer, and diagonal on the others."""
 
 import math
+from collections.abc import Collection
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from bnn_drift._math.diagonal import Diagonal
 from bnn_drift._math.full import Full
@@ -46,6 +48,14 @@ class InParts(Gaussian):
     def solve(self, rows: jax.Array) -> jax.Array:
         return self._join([part.solve(own) for part, own in self._split(rows)])
 
+    def among(self, names: Collection[str]) -> jax.Array:
+        like = {name: self.mean[name] for name in names}
+        found = jnp.zeros((flatten(like, like).size,) * 2)
+        for part in self.parts():
+            if own := part.mean.keys() & like:
+                found = found.at[np.ix_(*[positions(own, like)] * 2)].set(part.among(own))
+        return found
+
     def sampler(self) -> _Samplers:
         return _Samplers(
             parts=tuple(part.sampler() for part in self.parts()),
@@ -82,6 +92,9 @@ class LastLayer(InParts):
             ),
             Full(mean=inside, covariance=self.covariance),
         )
+
+    def is_dense_on(self, names: Collection[str]) -> bool:
+        return self.variance.keys().isdisjoint(names)
 
     def drift(self, prior: Prior, forget: Sites) -> "LastLayer":
         return self.of(

@@ -18,6 +18,7 @@ from bnn_drift._math import linalg
 from bnn_drift._math.diagonal import Diagonal
 from bnn_drift._math.gaussian import Gaussian, Passing, Prior, flatten, unflatten
 from bnn_drift._math.last_layer import InParts, LastLayer, only, prior_of
+from bnn_drift._math.layerwise import Kronecker, Layerwise
 from bnn_drift._math.low_rank import LowRank
 from bnn_drift._math.square_root import SquareRoot
 from bnn_drift._util import Sites, pytree
@@ -44,6 +45,11 @@ class Backward:
     def within(self, part: Gaussian) -> "Backward":
         """The same step for a part of the filtered belief that is independent of the rest."""
         return Backward(part, prior_of(self._prior, part), only(self._forget, part))
+
+    def in_column(self, layer: Kronecker) -> "Backward":
+        """The same step for the covariance that a layer's units share."""
+        forget = layer.wiring.column(self._forget, layer.mean)
+        return Backward(layer.column, layer.wiring.prior(self._prior), forget)
 
     def _correction(self, rows: jax.Array) -> jax.Array:
         """``rows @ (G − I)ᵀ``."""
@@ -110,6 +116,20 @@ class _Both(InParts):
 
 
 @pytree
+class _ByLayer(Layerwise):
+    def earlier(self, back: Backward, key: jax.Array) -> "_ByLayer":
+        filtered, covariance, variance = cast(Layerwise, back.filtered), {}, self.variance
+        for later, own in zip(self.layers(), filtered.layers(), strict=True):
+            column = _Together(mean=later.column.mean, factor=later.column.root())
+            covariance[own.wiring.site] = column.earlier(back.in_column(own), key).matrix()
+        if variance:
+            outside = _Apart(mean=self.outside().mean, variance=variance)
+            variance = outside.earlier(back.within(filtered.outside()), key).variance
+        mean = back.mean(self.mean)
+        return _ByLayer(mean=mean, variance=variance, covariance=covariance, wirings=self.wirings)
+
+
+@pytree
 class _Sampled(Gaussian):
     """The covariance of an ensemble of deviations, which are fewer than the parameters."""
 
@@ -136,14 +156,14 @@ class _Sampled(Gaussian):
 class Smoothed:
     """The parameters at one step, given all rows."""
 
-    belief: _Apart | _Together | _Both | _Sampled
+    belief: _Apart | _Together | _Both | _ByLayer | _Sampled
     deviations: jax.Array
     """Of joint draws of the whole path, shape (draws, P)."""
 
     @classmethod
     def at_the_end(cls, filtered: Gaussian, key: jax.Array, draws: int) -> "Smoothed":
         mean, (belief_key, draw_key) = filtered.mean, jax.random.split(key)
-        belief: _Apart | _Together | _Both | _Sampled
+        belief: _Apart | _Together | _Both | _ByLayer | _Sampled
         if isinstance(filtered, Diagonal):
             belief = _Apart(mean=mean, variance=filtered.variance)
         elif isinstance(filtered, LastLayer):
@@ -152,6 +172,9 @@ class Smoothed:
                 _Apart(mean=outside.mean, variance=outside.variance),
                 _Together(mean=block.mean, factor=block.root()),
             )
+        elif isinstance(filtered, Layerwise):
+            parts = {"variance": filtered.variance, "covariance": filtered.covariance}
+            belief = _ByLayer(mean=mean, wirings=filtered.wirings, **parts)
         elif isinstance(filtered, LowRank) and len(filtered.base) > _LARGEST_EXACT:
             belief = _Sampled(mean=mean, rows=draw_deviations(filtered, belief_key, _ENSEMBLE))
         else:

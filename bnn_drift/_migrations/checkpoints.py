@@ -11,6 +11,7 @@ from scipy import special, stats
 
 from bnn_drift._math import Diagonal, Full, LowRank, flatten
 from bnn_drift._util import take
+from bnn_drift.inference import NOTHING_SEEN
 from bnn_drift.models import Model, ModuleModel
 
 _MEDIAN_FOLDED = 0.6745
@@ -78,6 +79,8 @@ def _from_version_2(saved: dict[str, Any], model: Model) -> dict[str, Any]:
     inference, members = settings["inference"], len(settings["drift"])
     calibration = dict(state.get("calibration") or {"width": np.ones(members)})
     widths = calibration.pop("width").reshape(-1, members)[0]
+    if calibration:
+        calibration["typical"] = np.full_like(calibration["mean"][..., 0], NOTHING_SEEN)
     copies = len(set(widths)) if model.pretrained else 1
     if inference["rule"] == "gauss_newton":
         asked = model.is_network and not model.is_large and (first or inference["num_steps"])
@@ -88,7 +91,7 @@ def _from_version_2(saved: dict[str, Any], model: Model) -> dict[str, Any]:
         "cg_steps": 1 if first else None,
     }
     usual_newton |= {"rank": 10 * (inference.get("covariance") == "low_rank"), **_BAYES}
-    usual = {"prior_mean": "init", "prior_scale": 1.0, "max_surprise": 500.0}
+    usual = {"prior_mean": "init", "prior_scale": 1.0, "max_surprise": 500.0, "memory": 0}
     usual |= {"drift": [_AUTO[3], _AUTO[4], _AUTO[7]] if copies > 1 else _AUTO}
     settings = settings | {
         "calibrate": settings.get("calibrate", False),
@@ -96,6 +99,7 @@ def _from_version_2(saved: dict[str, Any], model: Model) -> dict[str, Any]:
         "widths": widths.reshape(-1, copies).tolist(),
         "fits_width": bool(model.elastic & model.randomized),
         "inference": inference,
+        "memory": 0,
         "defaults": {
             "auto": _AUTO,
             "filter": usual | {"calibrate": not first},
@@ -106,7 +110,7 @@ def _from_version_2(saved: dict[str, Any], model: Model) -> dict[str, Any]:
         "filter": settings,
         "state": state
         | {"calibration": calibration or None}
-        | dict.fromkeys(("traits", "units", "early")),
+        | dict.fromkeys(("traits", "units", "early", "reservoir")),
     }
 
 

@@ -7,7 +7,15 @@ import numpy as np
 
 T = TypeVar("T")
 Purpose: TypeAlias = Literal[
-    "drift", "update", "targets", "minibatch", "curvature", "objective", "ranks", "paths"
+    "drift",
+    "update",
+    "targets",
+    "minibatch",
+    "curvature",
+    "objective",
+    "ranks",
+    "paths",
+    "reservoir",
 ]
 
 

@@ -3,13 +3,17 @@
 # What is exported "as" itself serves the library's other packages. Only `__all__` is public.
 from bnn_drift.drift._adaptive import Adaptive as Adaptive
 from bnn_drift.drift._adaptive import adaptive
-from bnn_drift.drift._auto import auto
+from bnn_drift.drift._auto import Recall as Recall
+from bnn_drift.drift._auto import auto, recall
+from bnn_drift.drift._auto import holds_still as holds_still
 from bnn_drift.drift._changepoint import Changepoint as Changepoint
+from bnn_drift.drift._changepoint import Restart as Restart
 from bnn_drift.drift._changepoint import changepoint
 from bnn_drift.drift._changepoint import decided as decided
 from bnn_drift.drift._custom import Context, custom
 from bnn_drift.drift._custom import Custom as Custom
 from bnn_drift.drift._fixed import Fixed as Fixed
+from bnn_drift.drift._fixed import Tethered as Tethered
 from bnn_drift.drift._fixed import fixed
 from bnn_drift.drift._gradient import Gradient as Gradient
 from bnn_drift.drift._gradient import gradient
@@ -23,6 +27,8 @@ from bnn_drift.drift._paced import Jump as Jump
 from bnn_drift.drift._paced import Paced as Paced
 from bnn_drift.drift._paced import Still as Still
 from bnn_drift.drift._rates import rate_of as rate_of
+from bnn_drift.drift._recall import Shelf as Shelf
+from bnn_drift.drift._recall import Stored as Stored
 from bnn_drift.drift._rule import Evidence as Evidence
 from bnn_drift.drift._rule import Layout as Layout
 from bnn_drift.drift._rule import Rule as Rule
@@ -41,5 +47,6 @@ __all__ = [
     "gradient",
     "linearized",
     "push_forward",
+    "recall",
     "transition",
 ]

@@ -1,16 +1,18 @@
 """The rules that the default filter runs side by side."""
 
 import math
+from typing import cast
 
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
 from bnn_drift._util import Sites, checks, pytree, static
-from bnn_drift.drift._changepoint import Changepoint
-from bnn_drift.drift._fixed import Fixed
+from bnn_drift.drift._changepoint import Changepoint, Restart
+from bnn_drift.drift._fixed import Fixed, Tethered
 from bnn_drift.drift._paced import Jump, Paced, Still
-from bnn_drift.drift._rule import Layout, Rule
+from bnn_drift.drift._recall import places
+from bnn_drift.drift._rule import Host, Layout, Rule
 
 _RATES = (0.0, 1e-5, 1e-4, 1e-3, 1e-2, 1e-1)
 _HAZARDS = {1e-4: 1e4, 1e-3: 1.0}
@@ -31,10 +33,12 @@ class Gradual(Fixed):
         return Fixed(delta=self.delta)
 
     def members(self, layout: Layout) -> list[Rule]:
-        if not layout.paced:
+        if not (layout.paced or layout.tethers):
             return [self.plain()]
         if self.rank == 0:
             return [Still(delta=self.delta)]
+        if layout.tethers:  # a network cannot tell the slowest rate from none
+            return [Tethered(delta=self.delta)] * (self.rank > 1)
         rate, every = jnp.asarray(self.delta), _all_together(layout)
         found = [_paced(Paced, rate, every, layout.centres)]
         fastest = self.rank == len(_RATES) - 1
@@ -57,9 +61,35 @@ class Sudden(Changepoint):
         return Changepoint(rate=self.rate)
 
     def members(self, layout: Layout) -> list[Rule]:
-        if not layout.paced:
+        if not (layout.paced or layout.tethers):
             return [self.plain()]
-        return [_paced(Jump, self.rate, _all_together(layout, self.reach), layout.centres)]
+        if self.reach > 1:  # a network's restart goes all the way, so one hazard is enough
+            return [self.restarting(layout)] * layout.paced
+        return [*places(layout.past_beliefs), self.restarting(layout)]
+
+    def restarting(self, layout: Layout) -> Rule:
+        if not layout.paced:
+            return Restart(rate=self.rate)
+        return _paced(Jump, self.rate, _all_together(layout, self.reach), layout.centres)
+
+
+@pytree
+class Recall(Rule):
+    size: int = static()
+
+    def with_defaults(self, host: Host) -> Rule:
+        if host != "filter":
+            raise ValueError("recall keeps whole posteriors, so it is for bd.Filter alone")
+        return self
+
+    def members(self, layout: Layout) -> list[Rule]:
+        usual = cast(Sudden, auto()[-1])
+        return [*places(self.size), usual.restarting(layout)]
+
+
+def holds_still(rule: Rule) -> bool:
+    """Whether it is the first of `auto`'s rules."""
+    return isinstance(rule, Gradual) and rule.rank == 0
 
 
 def _paced(
@@ -102,10 +132,12 @@ def auto(time_scale: ArrayLike = 1.0) -> tuple[Rule, ...]:
     """Drift with nothing to tune: several rules, which the filter weighs by evidence.
 
     One rule holds still, five follow gradual change at rates from 1e-5 to 1e-1, and two catch
-    jumps, at hazards of 1e-4 and 1e-3. For a network, a rate is δ itself. For other models it is a
-    pace in the data's units: the variance that a coefficient's step adds to its effect, over that
-    of the noise. Each rate then runs as several members, in which all coefficients move, or mainly
-    the level, or one alone. ``print(flt)`` lists them.
+    jumps, at hazards of 1e-4 and 1e-3. For a network, a rate is δ itself, and the drift is about
+    the weights of the member that holds still, so that old answers stay unless new rows contradict
+    them. For other models a rate is a pace in the data's units: the variance that a coefficient's
+    step adds to its effect, over that of the noise. Each rate then runs as several members, in
+    which all coefficients move, or mainly the level, or one alone. A small model also gets
+    `recall`. ``print(flt)`` lists the members.
 
     Parameters
     ----------
@@ -131,3 +163,29 @@ def auto(time_scale: ArrayLike = 1.0) -> tuple[Rule, ...]:
             for hazard, reach in _HAZARDS.items()
         ),
     )
+
+
+def recall(size: int = 8) -> Rule:
+    """Keep past beliefs, and go back to one that fits again.
+
+    One member restarts when a batch contradicts it, and the belief that it gives up is stored.
+    Each stored belief is a member too: the hypothesis that its regime is back. It is weighed by
+    its evidence, and learns only while it leads. Its chance of returning grows each time it does.
+
+    Parameters
+    ----------
+    size : int
+        The most beliefs to keep. The one that has been idle for longest makes room. Each costs as
+        much time and memory as any other member.
+
+    Returns
+    -------
+    rule
+        A drift rule. ``[*bd.drift.auto(), bd.drift.recall(16)]`` replaces `auto`'s own.
+
+    Examples
+    --------
+    >>> flt = bd.Filter(bd.models.linear(8), bd.drift.recall(size=4))
+    """
+    checks.count("size", size)
+    return Recall(size=size)

@@ -30,6 +30,22 @@ class Changepoint(Rule):
         return fill(changed, evidence.mean), carry
 
 
+@pytree
+class Restart(Changepoint):
+    """A reset either happens or does not. Left in doubt, false alarms would add up to drift."""
+
+    def describe(self) -> str:
+        return f"a restart at hazard {kernel.forget_at_rate(self.rate, 1.0):.3g}"
+
+    def before(self, carry: PyTree, params: PyTree, dt: jax.Array) -> PyTree:
+        return fill(0.0, params)
+
+    def revise(self, carry: PyTree, evidence: Evidence) -> tuple[PyTree, PyTree]:
+        changed = probability_of_change(self.rate, fill(1.0, evidence.mean), evidence)
+        # A wrong answer on inputs of a new kind contradicts nothing that was learned.
+        return fill((changed > 0.5) & evidence.familiar, evidence.mean), carry
+
+
 def probability_of_change(rate: ArrayLike, forget: PyTree, evidence: Evidence) -> jax.Array:
     """That a drift by `forget`, which comes at this rate, has happened and not none."""
     hazard = kernel.forget_at_rate(rate, evidence.dt)

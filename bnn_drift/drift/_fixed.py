@@ -35,6 +35,17 @@ class Fixed(Rule):
         return _rates.forget_at(self.delta, params, dt)
 
 
+@pytree
+class Tethered(Fixed):
+    """Its kernel has the prior's variance, but returns to the mean of the member that holds still.
+
+    So it loosens what was learned, and changes an answer only where later rows ask for that.
+    """
+
+    def describe(self) -> str:
+        return f"tethered(delta={_rates.in_words(self.delta, 3)})"
+
+
 def fixed(gamma: RatesLike | None = None, *, delta: RatesLike | None = None) -> Rule:
     """Drift by the same γ = exp(−δ) in every unit of time.
 

@@ -38,6 +38,8 @@ class Evidence:
     """
     log_predictive: Callable[[PyTree], jax.Array]
     """A tree of 1 − γ -> the log density of the batch after that drift."""
+    familiar: jax.Array | bool = True
+    """False if the inputs are known to be of a new kind."""
 
     def drifted(self, forget: PyTree) -> tuple[PyTree, PyTree]:
         """The mean and variance after a drift by 1 − γ."""
@@ -58,6 +60,10 @@ class Layout:
     """Whether the filter keeps a full covariance."""
     paced: bool
     """Whether `auto` drifts in the data's units, and not in the prior's."""
+    tethers: bool
+    """Whether `auto` drifts about its member that holds still, and not about the prior's mean."""
+    past_beliefs: int
+    """How many `auto` keeps."""
     centres: bool
     """Whether the covariance can follow a slope that turns about the mean of its input."""
     constrained: frozenset[str]

@@ -9,6 +9,7 @@ from bnn_drift.inference._block import LeastSquares as LeastSquares
 from bnn_drift.inference._block import Variational as Variational
 from bnn_drift.inference._block import make_block as make_block
 from bnn_drift.inference._block import nuts_draws as nuts_draws
+from bnn_drift.inference._calibration import NOTHING_SEEN as NOTHING_SEEN
 from bnn_drift.inference._calibration import Calibration as Calibration
 from bnn_drift.inference._elbo import Elbo as Elbo
 from bnn_drift.inference._elbo import elbo
@@ -16,6 +17,8 @@ from bnn_drift.inference._elbo import expected_log_likelihood as expected_log_li
 from bnn_drift.inference._gauss_newton import GaussNewton as GaussNewton
 from bnn_drift.inference._gauss_newton import gauss_newton
 from bnn_drift.inference._mode import output_information as output_information
+from bnn_drift.inference._replay import Pulls as Pulls
+from bnn_drift.inference._replay import replay as replay
 from bnn_drift.inference._ridge import Ridge as Ridge
 from bnn_drift.inference._ridge import closest as closest
 from bnn_drift.inference._ridge import turned as turned

@@ -65,6 +65,12 @@ def diagonals(spread: jax.Array) -> jax.Array:
     return jnp.sum(spread * jnp.eye(spread.shape[-1]), axis=-1)
 
 
+def moderation(likelihood: Likelihood, spread: jax.Array) -> jax.Array:
+    """What shrinks logits so that they give the probabilities' means, after MacKay: (rows, K)."""
+    variance = jnp.mean(diagonals(spread), axis=1, keepdims=True)
+    return jax.lax.rsqrt(1 + likelihood.logits * np.pi / 8 * variance)
+
+
 def information(
     likelihood: Likelihood,
     batch: Batch,

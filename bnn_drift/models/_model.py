@@ -202,9 +202,9 @@ class Model:
         """The outputs at `mean`, and their slopes in all sites or the named ones, written out."""
         return Jacobian.at(self, mean, x, names)
 
-    def linearize(self, mean: Sites, x: PyTree) -> Linearization:
+    def linearize(self, mean: Sites, x: PyTree, factored: bool = False) -> Linearization:
         """The same for a large model, as products with the Jacobian."""
-        return self.structure.linearize(self, mean, x)
+        return self.structure.linearize(self, mean, x, factored)
 
     def draw_outputs(
         self,

@@ -25,7 +25,14 @@ class Structure:
         """About how many numbers the tangent works with for each row."""
         return model.size * model.likelihood.size
 
-    def linearize(self, model: Differentiable, mean: Sites, x: PyTree) -> Linearization:
+    def can_factor(self, model: Differentiable, rows: int) -> bool:
+        """Whether a batch's Jacobian is affordable as each layer's inputs and sensitivities."""
+        return False
+
+    def linearize(
+        self, model: Differentiable, mean: Sites, x: PyTree, factored: bool = False
+    ) -> Linearization:
+        """`factored` asks for the layers' factors at any cost."""
         return Probed(mean=mean)
 
     def noise_shapes(self, mean: Sites, rows: int) -> list[tuple[int, ...]]:

@@ -8,6 +8,16 @@ from bnn_drift.plots._gamma import gamma
 from bnn_drift.plots._path import path
 from bnn_drift.plots._predictions import predictions
 from bnn_drift.plots._rates import rates
+from bnn_drift.plots._retention import retention
 from bnn_drift.plots._scores import calibration, log_score
 
-__all__ = ["calibration", "gamma", "log_score", "path", "predict_update", "predictions", "rates"]
+__all__ = [
+    "calibration",
+    "gamma",
+    "log_score",
+    "path",
+    "predict_update",
+    "predictions",
+    "rates",
+    "retention",
+]

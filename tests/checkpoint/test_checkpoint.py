@@ -22,7 +22,8 @@ import bnn_drift as bd
 from bnn_drift._checkpoint import archive, settings
 from bnn_drift._checkpoint import state as states
 from bnn_drift._filter.early import EarlyRows
-from bnn_drift._math import Diagonal, Full, LastLayer, LowRank, SquareRoot
+from bnn_drift._filter.reservoir import Reservoir
+from bnn_drift._math import Diagonal, Full, LastLayer, Layerwise, LowRank, SquareRoot
 from bnn_drift.inference import Calibration
 from bnn_drift.models._adapt import adapt
 from bnn_drift.models._program import Program
@@ -281,12 +282,15 @@ def test_the_format_covers_every_field():
         of_one_step = {"delta"} if issubclass(kind, bd.drift.Paced) else set()
         assert fields(kind) - apart - of_one_step == {*traced, *static}
     carried = {"_belief", "_inference_carry", "_drift_carries", "_calibration", "_model"}
-    carried |= {"_units", "_early"}
+    carried |= {"_units", "_early", "_reservoir"}
+    assert fields(Reservoir) == {"pulls", *states.RESERVOIR}
+    assert fields(bd.inference.Pulls) == set(states.PULLS)
     assert fields(bd.drift.Units) == set(states.UNITS)
     assert fields(EarlyRows) == {"start", *states.EARLY}
     assert fields(Calibration) == {"names", *states.CALIBRATION}  # the names follow from the filter
     assert fields(bd.State) == {*states.FIELDS.values(), *carried}
-    assert [fields(kind) for kind in (Diagonal, Full, SquareRoot, LowRank, LastLayer)] == [
+    kinds = Diagonal, Full, SquareRoot, LowRank, LastLayer, Layerwise
+    assert [fields(kind) - {"wirings"} for kind in kinds] == [
         set(names) for names in states.BELIEFS.values()
     ]
     spec = bd.Filter(linear())._spec

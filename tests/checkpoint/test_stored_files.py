@@ -32,13 +32,14 @@ def test_a_version_1_network_loads_into_todays_default_filter_and_is_saved_again
     bd.save(tmp_path / "again.ckpt", flt, bd.load(FOLDER / "default-network.ckpt", flt))
     found = stored.answers(flt, bd.load(tmp_path / "again.ckpt", flt), *data)
     with np.load(FOLDER / "default-network.npz") as then:
-        for answer in ("mean", "variance", "score"):
-            np.testing.assert_allclose(found[answer], then[answer], 1e-3, 1e-4, err_msg=answer)
-        # That release did not calibrate. Today's default does, and gains by it.
+        # The forecasts are a step ahead, and today's drift no longer pulls towards the start.
+        np.testing.assert_allclose(found["mean"], then["mean"], atol=0.1)
         assert found["later_scores"].mean() > then["later_scores"].mean()
-        plain = bd.Filter(flt._spec.model, calibrate=False)
-        found = stored.answers(plain, bd.load(FOLDER / "default-network.ckpt", plain), *data)
-        np.testing.assert_allclose(found["later_scores"], then["later_scores"], atol=0.05)
+    old = bd.load_filter(FOLDER / "default-network.ckpt", flt)
+    posteriors = [
+        own.posterior(bd.load(FOLDER / "default-network.ckpt", own)) for own in (old, flt)
+    ]
+    jax.tree.map(np.testing.assert_array_equal, *(own.mean for own in posteriors))
 
 
 def test_a_pickled_optimiser_state_still_goes_on():

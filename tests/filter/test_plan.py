@@ -32,14 +32,14 @@ def test_printing_shows_every_choice():
     assert shown(flt, "covariance") == "full"
     assert "exact" in shown(flt, "solver")
     assert re.fullmatch(r"2: fixed.*changepoint.*", shown(flt, "members"))
-    assert "times 3" in shown(flt, "prior")
+    assert "times 5.2" in shown(flt, "prior")
     assert shown(flt, "calibration") == "none"
     held = sum(leaf.nbytes for leaf in jax.tree.leaves(flt.init(KEY)))
     said = int(re.search(r"([\d,]+) bytes", shown(flt, "cost"))[1].replace(",", ""))
     assert said == pytest.approx(held, rel=0.05)
 
 
-@pytest.mark.parametrize("covariance", ["diagonal", "full", "low_rank"])
+@pytest.mark.parametrize("covariance", ["diagonal", "full", "low_rank", "layer"])
 def test_the_cost_shown_is_within_ten_times_of_the_compilers_count(covariance):
     flt = bd.Filter(classifier(40), bd.drift.fixed(0.99), newton(covariance))
     said = int(re.search(r"([\d,]+) operations", shown(flt, "cost"))[1].replace(",", ""))

@@ -54,7 +54,12 @@ def one_belief(spec: Spec, state: State, last: State, weights: jax.Array) -> tup
     calibration = take(last._calibration, jnp.argmax(weights.mean(0)))
     belief, carry, calibration = take((spec.inference.form.of(belief), carry, calibration), None)
     state = dataclasses.replace(
-        state, _belief=belief, _inference_carry=carry, _calibration=calibration, _early=None
+        state,
+        _belief=belief,
+        _inference_carry=carry,
+        _calibration=calibration,
+        _early=None,
+        _reservoir=None,
     )
     return state, take(spec.width, jnp.full(spec.members, best))
 
@@ -154,7 +159,7 @@ def backwards(
     def snapshot(now: Return) -> PyTree:
         belief, record = now.smoothed.belief, settings.record
         anchor = None if now.mirror is None else now.mirror.anchor(spec, record, key)
-        draws = record.draws(spec, belief, now.smoothed.deviations, calibration, anchor)
+        draws = record.draws(spec, belief, now.smoothed.deviations, calibration, key, anchor)
         return *record.moments(spec, Bank.of_one(belief), calibration, key, anchor), draws
 
     # Two loops, since a conditional around the writing would copy all the draws at every step.

@@ -93,6 +93,9 @@ def best_account(spec: Spec, evidence_of: Callable[[Account], jax.Array]) -> Acc
 @compiled()
 def schedule_of(spec: Spec, weights: jax.Array, rates: Sites | None) -> Schedule:
     """From a history's weights and rates."""
+    if spec.recalls:  # to a single belief, a return is a restart
+        weights = weights.at[:, spec.shelf.stop].add(weights[:, spec.shelf].sum(1))
+        weights = weights.at[:, spec.shelf].set(1e-20)
     weights = smooth_weights(weights, spec.share, spec.first_weights)
     return Schedule(weights=weights, rates=jax.tree.map(_without_lag, rates))
 

@@ -15,6 +15,7 @@ from bnn_drift._filter.spec import Spec, compiled
 from bnn_drift._filter.state import State
 from bnn_drift._filter.step import predict, report, scores, step
 from bnn_drift._filter.step.gamma import gamma_at_rate, gamma_before
+from bnn_drift._filter.step.rehearse import faded
 from bnn_drift._util import PyTree, padded_size
 from bnn_drift.inference import make_batch
 
@@ -58,7 +59,7 @@ def predict_only(spec: Spec, state: State, delta: jax.Array | None, dt: jax.Arra
     belief, early = each(lambda own: own.settled(), drifted._belief), state._early
     if early is not None and delta is not None:  # a visit would undo what the caller has forgotten
         early = early.erased(delta * dt > 0)
-    return dataclasses.replace(drifted, _belief=belief, _early=early)
+    return dataclasses.replace(faded(spec, drifted, forget), _belief=belief, _early=early)
 
 
 @compiled()

@@ -19,11 +19,12 @@ def calibrate(outcome: Outcome, scores: Scores, prediction: Prediction, batch: B
     if before is None or scores.slopes is None:
         return outcome
 
-    def member(old: Calibration, slopes: jax.Array) -> Calibration:
+    def member(old: Calibration, slopes: jax.Array, variance: jax.Array) -> Calibration:
         new = old.learn(batch.keep(slopes), jnp.sum(batch.observed))
+        new = new.accustomed(variance, batch.observed)
         return optax.tree.where(all_finite(new) & batch.observed.any(), new, old)
 
-    learned = each(member, prediction.calibration, scores.slopes)
+    learned = each(member, prediction.calibration, scores.slopes, scores.total_variance)
     state = dataclasses.replace(
         outcome.state, _calibration=where_rows(outcome.kept, learned, before)
     )

@@ -11,12 +11,12 @@ import optax
 from bnn_drift._filter.members import each, indices, slices
 from bnn_drift._filter.spec import Spec
 from bnn_drift._filter.state import State
-from bnn_drift._filter.step.scores import score_member
+from bnn_drift._filter.step.scores import Scores, score_member
 from bnn_drift._filter.validation import check_carry
 from bnn_drift._math import Gaussian, Prior, Shear, kernel
-from bnn_drift._util import PyTree, Sites, key_for, pytree, take
+from bnn_drift._util import PyTree, Sites, key_for, pytree, static, take
 from bnn_drift.drift import Evidence, Paced, Rule
-from bnn_drift.inference import Batch, expected_log_likelihood
+from bnn_drift.inference import Batch, Calibration, expected_log_likelihood
 
 
 @pytree
@@ -28,11 +28,16 @@ class Gamma:
     carries: tuple[PyTree, ...]
     shear: Shear | None = None
     """The coordinates in which each member's γ applies, if not the latents' own."""
+    by_rules: bool = static(default=False)
+    """Whether the members' rules chose it, and so also choose the mean that it returns to."""
 
 
 def prior_of(spec: Spec, state: State, gamma: Gamma, member: Any) -> Prior:
     """The law towards which a member drifts."""
     prior = spec.prior(state._prior_mean, member)
+    if gamma.by_rules and spec.tethered.any():
+        tethered, still = jnp.asarray(spec.tethered)[member], take(state._belief.mean, spec.still)
+        prior = dataclasses.replace(prior, mean=optax.tree.where(tethered, still, prior.mean))
     return dataclasses.replace(prior, shear=take(gamma.shear, member))
 
 
@@ -70,7 +75,8 @@ def gamma_at_rate(spec: Spec, state: State, delta: jax.Array | float, dt: PyTree
 def gamma_before(spec: Spec, state: State, dt: jax.Array) -> Gamma:
     """γ as known before any target, which is what scores and forecasts use."""
     (groups, shear), carries = _rules_now(spec, state), state._drift_carries
-    return Gamma(forget=forget_before(spec, groups, carries, dt), carries=carries, shear=shear)
+    forget = forget_before(spec, groups, carries, dt)
+    return Gamma(forget=forget, carries=carries, shear=shear, by_rules=True)
 
 
 def forget_before(
@@ -80,15 +86,21 @@ def forget_before(
     return join_groups(spec, [_before(spec, rules, carry, dt) for rules, carry in pairs])
 
 
-def choose_gamma(spec: Spec, state: State, batch: Batch, dt: jax.Array) -> Gamma:
+def choose_gamma(
+    spec: Spec, state: State, batch: Batch, dt: jax.Array, scores: Scores | None = None
+) -> Gamma:
     """γ in the light of the batch (eq. 6). Without a target in it, no rule changes its mind."""
-    groups, shear = _rules_now(spec, state)
+    (groups, shear), familiar = _rules_now(spec, state), jnp.ones(spec.members, bool)
+    if scores is not None and state._calibration is not None:
+        judge = jax.vmap(Calibration.finds_familiar, (0, 0, None))
+        familiar = judge(state._calibration, scores.total_variance, batch.observed)
 
     def revise(rule: Rule, carry: PyTree, belief: Gaussian, member: jax.Array) -> PyTree:
-        prior = dataclasses.replace(
-            spec.prior(state._prior_mean, member), shear=take(shear, member)
+        prior = prior_of(
+            spec, state, Gamma(forget={}, carries=(), shear=shear, by_rules=True), member
         )
-        revised = rule.revise(carry, _evidence(spec, prior, belief, batch, dt, state._key()))
+        evidence = _evidence(spec, prior, belief, batch, dt, state._key())
+        revised = rule.revise(carry, dataclasses.replace(evidence, familiar=familiar[member]))
         unrevised = rule.before(carry, spec.model.template, dt), carry
         return optax.tree.where(batch.observed.any(), revised, unrevised)
 
@@ -102,7 +114,9 @@ def choose_gamma(spec: Spec, state: State, batch: Batch, dt: jax.Array) -> Gamma
             forget = _before(spec, rules, carry, dt)
         forgets.append(forget)
         carries.append(carry)
-    return Gamma(forget=join_groups(spec, forgets), carries=tuple(carries), shear=shear)
+    return Gamma(
+        forget=join_groups(spec, forgets), carries=tuple(carries), shear=shear, by_rules=True
+    )
 
 
 def _before(spec: Spec, rules: Rule, carry: PyTree, dt: jax.Array) -> Sites:

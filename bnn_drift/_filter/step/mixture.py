@@ -4,6 +4,7 @@ import dataclasses
 
 import jax
 import jax.numpy as jnp
+from jax.scipy.special import entr
 
 from bnn_drift._filter.spec import Spec
 from bnn_drift._filter.step.guards import Lesson, Outcome
@@ -63,6 +64,25 @@ def moments(model: Model, log_weights: jax.Array, outputs: Outputs) -> tuple[PyT
 
     means, noise = jax.vmap(jax.vmap(at_points))(outputs)  # (members, rows, points, ...)
     return jax.tree.map(mean, means), jax.tree.map(mean, noise), jax.tree.map(variance, means)
+
+
+def entropies(model: Model, log_weights: jax.Array, outputs: Outputs) -> tuple[PyTree, PyTree]:
+    """Each label's predictive entropy, and its mutual information with the parameters.
+
+    Both are None unless the targets are classes.
+    """
+    likelihood = model.likelihood
+    if likelihood.class_probabilities(outputs.centre[0, 0]) is None:
+        return None, None
+    points = outputs.centre[:, :, None] + outputs.offsets  # (members, rows, points, K)
+    shares: PyTree = jax.vmap(jax.vmap(jax.vmap(likelihood.class_probabilities)))(points)
+
+    def average(values: jax.Array) -> jax.Array:
+        return jnp.tensordot(jnp.exp(log_weights), values.mean(2), 1)
+
+    entropy = entr(average(shares)).sum(-1)
+    information = jnp.maximum(entropy - average(entr(shares).sum(-1)), 0)
+    return jax.vmap(model.shape_targets)(entropy), jax.vmap(model.shape_targets)(information)
 
 
 def draw_targets(

@@ -22,6 +22,8 @@ class Scores:
     """The joint log density of the rows whose own is finite."""
     slopes: jax.Array | None
     """The gradient of each row's score in the calibration's corrections, if there are any."""
+    total_variance: jax.Array
+    """Of each row's outputs, before those corrections."""
 
     def joint(self, batch: Batch) -> jax.Array:
         """That of the whole batch, which is impossible if any observed row is."""
@@ -52,7 +54,8 @@ def score_member(spec: Spec, prediction: Prediction, batch: Batch, key: jax.Arra
             lambda values: at(dataclasses.replace(calibration, mean=values)), has_aux=True
         )(calibration.mean)
     rest = rule.log_evidence(model, prediction, batch.without(~jnp.isfinite(rows)), rows)
-    return Scores(outputs=outputs, rows=rows, rest=rest, slopes=slopes)
+    variance = uncalibrated.total_variance
+    return Scores(outputs=outputs, rows=rows, rest=rest, slopes=slopes, total_variance=variance)
 
 
 def score(spec: Spec, state: State, prediction: Prediction, batch: Batch) -> Scores:

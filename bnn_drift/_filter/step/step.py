@@ -11,6 +11,8 @@ from bnn_drift._filter.step.guards import keep_if_finite, set_outliers_aside
 from bnn_drift._filter.step.mixture import reweigh
 from bnn_drift._filter.step.predict import predict
 from bnn_drift._filter.step.rates import learn_rates
+from bnn_drift._filter.step.recall import keep_past, learners
+from bnn_drift._filter.step.rehearse import rehearse
 from bnn_drift._filter.step.remember import remember
 from bnn_drift._filter.step.report import report
 from bnn_drift._filter.step.scores import score
@@ -27,14 +29,16 @@ def step(
 
     # Only from here on may the targets change anything, so the scores are prequential.
     lesson = set_outliers_aside(spec, state, scores, batch)
-    gamma = choose_gamma(spec, state, lesson.batch, dt)  # eq. 6
+    gamma = choose_gamma(spec, state, lesson.batch, dt, scores)  # eq. 6
     prediction = predict(spec, state, gamma, batch.x, foreseen)  # eq. 5
-    updated = update(spec, state, prediction, lesson.batch)  # eq. 11
+    learning = learners(spec, state, scores, lesson)
+    updated = update(spec, state, prediction, lesson.batch, learning)  # eq. 11
     gamma = learn_rates(spec, state, gamma, prediction, updated, lesson.batch)
 
     outcome = keep_if_finite(spec, state, gamma, updated, scores, lesson)
     outcome = remember(spec, reweigh(spec, outcome, scores, lesson), scores, lesson)
     outcome = calibrate(outcome, scores, prediction, lesson.batch)
+    outcome = keep_past(spec, state, rehearse(spec, outcome, lesson), learning, lesson)
     return outcome.state, report(spec, state, batch, scores, lesson, outcome, num_samples)
 
 
@@ -47,9 +51,11 @@ def step_without_drift(
     scores = score(spec, state, prediction, batch)
 
     lesson = set_outliers_aside(spec, state, scores, batch)
-    updated = update(spec, state, prediction, lesson.batch)
+    learning = learners(spec, state, scores, lesson)
+    updated = update(spec, state, prediction, lesson.batch, learning)
 
     outcome = keep_if_finite(spec, state, gamma, updated, scores, lesson)
     outcome = remember(spec, reweigh(spec, outcome, scores, lesson), scores, lesson)
     outcome = calibrate(outcome, scores, prediction, lesson.batch)
+    outcome = keep_past(spec, state, rehearse(spec, outcome, lesson), learning, lesson)
     return outcome.state, report(spec, state, batch, scores, lesson, outcome, num_samples)

@@ -11,7 +11,7 @@ from typing import ClassVar
 import jax
 import jax.numpy as jnp
 
-from bnn_drift._math import Gaussian, flatten, unflatten
+from bnn_drift._math import Gaussian, Layerwise, flatten, unflatten
 from bnn_drift._util import PyTree, Sites, pytree
 from bnn_drift.inference import _mode
 from bnn_drift.inference._batch import Batch
@@ -64,9 +64,12 @@ class LeastSquares(Fitter):
     @property
     def _centre(self) -> jax.Array:
         # θ₀ only breaks the symmetry. As the prior's mean, it would be noise to be fitted around.
-        return jnp.where(
-            self._fresh, self._flat(self.model.prior_loc()), self._flat(self.belief.mean)
+        # But a layer covariance has only the hidden units' variety to give it doubt in a gap.
+        stays = (
+            set(self.weights) - self.model.last_layer if isinstance(self.belief, Layerwise) else ()
         )
+        centred = self._fresh & self._flat({name: name not in stays for name in self.model.sites})
+        return jnp.where(centred, self._flat(self.model.prior_loc()), self._flat(self.belief.mean))
 
     def _system(self, iterate: _Iterate) -> System:
         mean = unflatten(iterate.mean, self.belief.mean)

@@ -11,6 +11,7 @@ from bnn_drift._math import (
     Form,
     Gaussian,
     LastLayer,
+    Layerwise,
     flatten,
     kalman,
     lapack,
@@ -115,7 +116,9 @@ class MatrixFree(System):
         self._whiten, self._residual = self.block.map(expand, self.spread)
 
     def _solver(self) -> Exact | Iterative:
-        return (Iterative if isinstance(self.prior, Diagonal | LastLayer) else Exact)(self.model)
+        if isinstance(self.prior, Diagonal | LastLayer | Layerwise):
+            return Iterative(self.model, factored=isinstance(self.prior, Layerwise))
+        return Exact(self.model)
 
     def _tangent(self, batch: Batch) -> Tangent:
         return self.model.linearize(self.mean, batch.x).on(self.model, batch.x)

@@ -10,13 +10,13 @@ import numpy as np
 import optax
 
 from bnn_drift._likelihoods import Elementwise, Likelihood, Outputs
-from bnn_drift._math import Diagonal, Gaussian, LastLayer, flatten, kalman, linalg, matvec
-from bnn_drift._util import PyTree, Sites, key_for, take
+from bnn_drift._math import Diagonal, Gaussian, kalman, linalg, matvec
+from bnn_drift._util import PyTree, Sites, all_finite, key_for, take
 from bnn_drift.inference import _mode
 from bnn_drift.inference._batch import Batch
-from bnn_drift.inference._gauss_newton.exact import whitened_rows
+from bnn_drift.inference._gauss_newton.products import products
 from bnn_drift.inference._gauss_newton.update import Fit, Move
-from bnn_drift.models import Linearization, Model, Tangent
+from bnn_drift.models import Linearization, Model
 
 USUAL_STEPS = 6
 _FRACTIONS = np.array([1.0, 0.5, 0.2, 0.05])
@@ -24,28 +24,20 @@ _FRACTIONS = np.array([1.0, 0.5, 0.2, 0.05])
 
 @dataclasses.dataclass(frozen=True)
 class Iterative:
-    """For a diagonal or last-layer belief."""
+    """For a diagonal, last-layer or layer covariance."""
 
     model: Model
     steps: int | None = None
+    factored: bool = False
+    """Whether the covariance needs each layer's inputs."""
 
     def linearize(self, mean: Sites, x: PyTree) -> Linearization:
-        return self.model.linearize(mean, x)
+        return self.model.linearize(mean, x, self.factored)
 
     def outputs(self, belief: Gaussian, tangent: Any, x: PyTree, key: jax.Array) -> Outputs:
         linear = tangent.on(self.model, x)
-        covariance = self._covariance(belief, x, linear, key)
+        covariance = products(self.model, belief, linear, x).covariance(key)
         return jax.vmap(self.model.likelihood.gaussian)(linear.eta, covariance, linear.unlearned)
-
-    def _covariance(self, belief: Gaussian, x: PyTree, linear: Tangent, key: Any) -> jax.Array:
-        """Each row's J Σ Jᵀ."""
-        if not isinstance(belief, LastLayer):
-            return linear.covariance(belief.marginal_variance(), key)
-        outside, block = belief.parts()
-        apart = linear.covariance(optax.tree.zeros_like(block.mean) | outside.variance, key)
-        slopes = self.model.jacobian(belief.mean, x, block.mean).matrix
-        by_row = *linear.eta.shape, -1
-        return apart + linalg.inner(block.multiply(slopes).reshape(by_row), slopes.reshape(by_row))
 
     def solve(
         self, belief: Gaussian, tangent: Any, at: Sites | None, batch: Batch, lam: Sites, key: Any
@@ -55,20 +47,25 @@ class Iterative:
             linear.eta if at is None else linear.eta - linear.push(at),
             linear.unlearned,
         )
-        sharp = _mode.no_spread(base)
+        sharp, of_belief = _mode.no_spread(base), products(self.model, belief, linear, batch.x)
         if likelihood.bounded_slope or likelihood.quadratic:
             whiten, target = _mode.expand(likelihood, batch, linear.eta, unlearned, sharp)
             target += 0 if at is None else matvec(whiten, batch.keep(linear.eta - base))
             information, spread = whiten, sharp
+            if self.factored and likelihood.logits.any():
+                covariance = of_belief.covariance(key_for("update", key))
+                shrunk = linear.eta * _mode.moderation(likelihood, covariance)
+                # At the mean alone, a row that is predicted surely would have no curvature, and
+                # nothing would keep later rows from undoing its answer.
+                information = _mode.expand(likelihood, batch, shrunk, unlearned, sharp)[0]
         else:
-            tempered = belief.rescaled(jax.lax.rsqrt(flatten(lam, belief.mean)))
-            covariance = self._covariance(tempered, batch.x, linear, key_for("update", key))
+            covariance = of_belief.tempered_covariance(lam, key_for("update", key))
             whiten, target, information, spread = _expand_at_row_modes(
                 likelihood, batch, base, unlearned, covariance
             )
 
         def step_for(c: jax.Array) -> Sites:
-            return belief.times(jax.tree.map(jnp.divide, linear.pull(c), lam))
+            return jax.tree.map(jnp.divide, of_belief.step(c), lam)
 
         slope, steps = matvec(whiten.mT, target), self.steps or min(USUAL_STEPS, base.size)
         shift, c, length = conjugate_gradients(
@@ -98,21 +95,13 @@ class Iterative:
         self, belief: Gaussian, tangent: Any, whiten: jax.Array, batch: Batch, lam: Sites, key: Any
     ) -> Gaussian:
         linear = tangent.on(self.model, batch.x, batch.observed)
-        curvature = jax.tree.map(
-            jnp.divide, linear.curvature(whiten, key_for("curvature", key)), lam
-        )
-        if not isinstance(belief, LastLayer):
-            return cast(Diagonal, belief).add_precision(curvature)
-        outside, block = belief.parts()
-        slopes = self.model.jacobian(belief.mean, batch.x, block.mean)
-        rows = whitened_rows(slopes, whiten, batch) / jnp.sqrt(lam[min(block.mean)])
-        outside = outside.add_precision({name: curvature[name] for name in outside.mean})
-        return LastLayer.of(outside, block.absorb(rows))
+        of_belief = products(self.model, belief, linear, batch.x)
+        return of_belief.absorb(whiten, batch.observed, lam, key_for("curvature", key))
 
     def is_finite(self, updated: Gaussian, move: Move) -> jax.Array:
-        if isinstance(updated, LastLayer):
-            return move.finite & jnp.isfinite(jnp.trace(updated.covariance))
-        return move.finite
+        if isinstance(updated, Diagonal):
+            return move.finite
+        return move.finite & all_finite(jax.tree.map(jnp.trace, cast(Any, updated).covariance))
 
 
 def _expand_at_row_modes(

@@ -40,7 +40,9 @@ class GaussNewton(Inference):
     """Whether a row's Jacobian is small enough to show to a drift rule that learns rates."""
 
     def _solver(self, model: Model, rows: int) -> Solver:
-        return Exact(model, self.rough) if self.is_exact(rows) else Iterative(model, self.cg_steps)
+        if self.is_exact(rows):
+            return Exact(model, self.rough)
+        return Iterative(model, self.cg_steps, bool(self.form.wirings))
 
     @property
     def most_cg_steps(self) -> int:
@@ -51,7 +53,7 @@ class GaussNewton(Inference):
         return self.num_steps or (self.usual_steps if exact else 1)
 
     def floats_in_a_row(self, model: Model) -> int:
-        if self.form.kind == "diagonal" and not self.observes:
+        if self.form.kind in ("diagonal", "layer") and not self.observes:
             return model.structure.floats_in_a_row(model)
         return super().floats_in_a_row(model)
 
@@ -105,7 +107,7 @@ class GaussNewton(Inference):
 
 
 def gauss_newton(
-    covariance: Literal["diagonal", "full", "low_rank", "last_layer"] | None = None,
+    covariance: Literal["diagonal", "full", "low_rank", "layer", "last_layer"] | None = None,
     *,
     temperature: TemperatureLike = 1.0,
     rank: int | None = None,
@@ -123,10 +125,12 @@ def gauss_newton(
 
     Parameters
     ----------
-    covariance : {"diagonal", "full", "low_rank", "last_layer"}, optional
-        For P parameters, the first three take O(P), O(P²) and O(P · rank) of memory. "last_layer"
-        is full on the last layer and any noise scale, and diagonal elsewhere. The default is full
-        up to 400 parameters and low-rank beyond, but diagonal for a network or a large model.
+    covariance : {"diagonal", "full", "low_rank", "layer", "last_layer"}, optional
+        For P parameters, the first three take O(P), O(P²) and O(P · rank) of memory. "layer" gives
+        each of a network's layers one matrix over its inputs, which its units share. "last_layer"
+        is full on the last layer and any noise scale. Both are diagonal elsewhere. The default is
+        full up to 400 parameters and low-rank beyond. A network gets "layer" if that is affordable,
+        and otherwise it is diagonal, as a large model is.
     temperature : float, dict of arrays, or `variance_scaled`
         λ > 0, which multiplies the KL against the summed log-likelihood at every step. 1 is
         Bayes' rule. Sites that a dict leaves out get 1. Only a diagonal covariance takes more
@@ -135,7 +139,7 @@ def gauss_newton(
         For "low_rank": the number of directions kept beside the diagonal. The default is 10.
     solver : {"exact", "conjugate_gradients"}, optional
         How the mean's equation is solved. The exact solve is cubic in the batch size, and a full
-        or low-rank covariance always takes it. With the other two, the default is conjugate
+        or low-rank covariance always takes it. With the others, the default is conjugate
         gradients for a network with layers, a large model or a large batch.
     num_steps : int, optional
         The most times that one update linearises the model. It stops once the tangent is right.
@@ -155,7 +159,8 @@ def gauss_newton(
     >>> kalman = bd.inference.gauss_newton("full")
     """
     if covariance is not None:
-        checks.one_of("covariance", covariance, ("diagonal", "full", "low_rank", "last_layer"))
+        kinds = "diagonal", "full", "low_rank", "layer", "last_layer"
+        checks.one_of("covariance", covariance, kinds)
     if solver is not None:
         checks.one_of("solver", solver, ("exact", "conjugate_gradients"))
     if solver == "conjugate_gradients" and covariance in ("full", "low_rank"):

@@ -6,6 +6,7 @@ one for each token.
 """
 
 import dataclasses
+import functools
 import itertools
 import math
 from typing import Any
@@ -14,6 +15,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from bnn_drift._math import Wiring
 from bnn_drift.models._layers.graph import Graph
 
 
@@ -50,6 +52,32 @@ class Layer:
     @property
     def fan_in(self) -> int:
         return self.equation.invars[self.side].aval.size // self.units
+
+    @functools.cached_property
+    def wiring(self) -> Wiring | None:
+        """None unless the units lie along the site's first axes, or along its last."""
+        steps = self._places - self._places[:, :1]
+        for units_first, stride in (False, 1), (True, self.fan_in):
+            if np.all(steps == stride * np.arange(self.units)):
+                return Wiring(self.site, self.bias, self.fan_in, self.units, units_first)
+        return None
+
+    @functools.cached_property
+    def _places(self) -> np.ndarray:
+        """Where each entry of `matrix` lies in the flat site."""
+        like = self.graph.latents[self.site].aval
+        digits = np.stack(np.divmod(np.arange(like.size), 2**12)).reshape(2, *like.shape)
+        with jax.core.eval_context():  # two digits, as a float32 holds no large index
+            high, low = np.asarray(jax.jit(jax.vmap(self.matrix))(digits.astype(like.dtype)), int)
+        return high * 2**12 + low
+
+    def as_wired(self, patches: jax.Array) -> jax.Array:
+        """Patches, on a last axis, in the order of `wiring`'s matrix and with a 1 for its bias."""
+        order = np.argsort(self._places[:, 0])
+        if np.any(np.diff(order) < 0):
+            patches = patches[..., order]
+        ones = jnp.ones((*patches.shape[:-1], 1))
+        return jnp.concatenate([patches, ones], axis=-1) if self.bias else patches
 
     def product(self, left: jax.Array, right: jax.Array, power: int = 1) -> jax.Array:
         """In the layer's own precision, unless the factors are squares, which make a variance."""

@@ -57,11 +57,16 @@ class Layered(Structure):
     def _activations(self) -> int:
         return sum(layer.positions * (layer.fan_in + layer.units) for layer in self.layers)
 
-    def linearize(self, model: Differentiable, mean: Sites, x: PyTree) -> Linearization:
+    def can_factor(self, model: Differentiable, rows: int) -> bool:
         outputs, sums = model.likelihood.size, sum(own.output.aval.size for own in self.layers)
-        if outputs > _MOST_OUTPUTS or count_rows(x) * outputs * sums > _MOST_SENSITIVITIES:
-            return super().linearize(model, mean, x)
-        return Pass.through(model, self.graph, mean, x)
+        return outputs <= _MOST_OUTPUTS and rows * outputs * sums <= _MOST_SENSITIVITIES
+
+    def linearize(
+        self, model: Differentiable, mean: Sites, x: PyTree, factored: bool = False
+    ) -> Linearization:
+        if factored or self.can_factor(model, count_rows(x)):
+            return Pass.through(model, self.graph, mean, x)
+        return super().linearize(model, mean, x)
 
     def _others(self, sites: Sites) -> Sites:
         """The sites outside the layers, such as a noise scale."""

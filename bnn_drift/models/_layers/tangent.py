@@ -40,6 +40,8 @@ class Pass:
     """
     shared: dict[str, tuple[jax.Array, jax.Array]]
     """Of each large layer with more, the patches and sensitivities (rows, K, positions, units)."""
+    small: dict[str, tuple[jax.Array, jax.Array]]
+    """The same of the other layers, whose slopes are written out."""
     mean: Sites | None
     """Where the pass was made, if any site is left to probes."""
     written: tuple[str, ...] = static()
@@ -49,7 +51,7 @@ class Pass:
     def through(cls, model: Differentiable, graph: Graph, mean: Sites, x: PyTree) -> "Pass":
         layers, outputs = _layers_of(model), model.likelihood.size
         inside = {name for layer in layers.values() for name in layer.sites}
-        small, probed = _small_and_large(model, set(mean) - inside, count_rows(x))
+        others, probed = _small_and_large(model, set(mean) - inside, count_rows(x))
 
         def nudged(nudges: Sites, others: Sites, row: PyTree) -> PyTree:
             patches = {}
@@ -68,9 +70,9 @@ class Pass:
         zeros = {name: jnp.zeros((own.positions, own.units)) for name, own in layers.items()}
         backwards = jax.vmap(jax.jacrev(nudged, (0, 1), has_aux=True), (None, None, 0))
         (sums, written), (eta, unlearned, patches) = backwards(
-            zeros, {name: mean[name] for name in small}, x
+            zeros, {name: mean[name] for name in others}, x
         )
-        inputs, shared = {}, {}
+        inputs, shared, small = {}, {}, {}
         for name, layer in sorted(layers.items()):
             factors = layer.positions * (layer.fan_in + outputs * layer.units)
             if layer.positions == 1:
@@ -78,6 +80,7 @@ class Pass:
             elif factors < outputs * layer.fan_in * layer.units:
                 shared[name] = patches[name], sums[name]
             else:
+                small[name] = patches[name], sums[name]
                 slopes = jax.vmap(_row_slopes)(patches[name], sums[name])
                 written[name] = jax.vmap(jax.vmap(layer.as_site))(slopes)
         blocks = [sums[name] for name in inputs] + list(written.values())
@@ -88,6 +91,7 @@ class Pass:
             inputs=inputs,
             sensitivity=jnp.concatenate(blocks or [jnp.zeros((*eta.shape, 0))], axis=-1),
             shared=shared,
+            small=small,
             mean=mean if probed else None,
             written=tuple(written),
             probed=tuple(probed),
@@ -98,7 +102,7 @@ class Pass:
     ) -> "LayeredTangent":
         layers, kept = _layers_of(model), self
         if counted is not None and not model.structure.tame:
-            factors = {name: getattr(self, name) for name in ("inputs", "sensitivity", "shared")}
+            factors = {n: getattr(self, n) for n in ("inputs", "sensitivity", "shared", "small")}
             clean = jax.tree.map(lambda a: jnp.where(along_rows(counted, a), a, 0), factors)
             kept, x = dataclasses.replace(self, **clean), model.shield(x, counted)
         parts: list[Any] = [_Shared(layers[name], *own) for name, own in kept.shared.items()]
@@ -106,7 +110,7 @@ class Pass:
             parts.append(_Factored(model, kept))
         if self.mean is not None:
             parts.append(ProbedTangent(model, self.mean, x, self.probed))
-        return LayeredTangent(self.eta, self.unlearned, parts)
+        return LayeredTangent(self.eta, self.unlearned, parts, layers, kept)
 
 
 def _small_and_large(
@@ -132,6 +136,18 @@ class LayeredTangent:
     eta: jax.Array
     unlearned: Sites
     parts: list[Any]
+    layers: dict[str, Layer]
+    kept: Pass
+
+    def factors(self, site: str) -> tuple[jax.Array, jax.Array]:
+        """A layer's inputs (rows, positions, ·) and sensitivities (rows, K, positions, units)."""
+        layer, kept = self.layers[site], self.kept
+        if site not in kept.inputs:
+            patches, sensitivity = (kept.shared | kept.small)[site]
+            return layer.as_wired(patches), sensitivity
+        start = sum(self.layers[name].units for name in kept.inputs if name < site)
+        sensitivity = kept.sensitivity[:, :, None, start : start + layer.units]
+        return layer.as_wired(kept.inputs[site][:, None]), sensitivity
 
     def push(self, direction: Sites) -> jax.Array:
         return add_up(part.push(direction) for part in self.parts)
