@@ -55,14 +55,14 @@ def regress(table: Table, name: str, stream: Stream, seed: int) -> None:
     forest = _river.forest_for(classes=False, seed=seed)
     theirs = _river.predictions(forest, _river.rows_of(stream.x), stream.y)
     peers = error(np.append(0, stream.raw_y[:-1])), error(stream.restore(theirs))
-    for covariance, most in (("diagonal", 70), ("full", 52)):
+    for covariance, most in (("layer", 70), ("full", 52)):
         history = run(stream, seed, draws=500, inference=bd.inference.gauss_newton(covariance))
         ours = error(stream.restore(history.prediction))
         table.row(name, f"mean absolute error, {covariance}", *peers, ours, value=ours, high=most)
         share = bd.coverage(history, stream.y)
         measure = f"90% coverage, {covariance}"
         table.row(name, measure, "", "", share, value=share, low=0.87, high=0.93)
-        if covariance == "diagonal":
+        if covariance == "layer":
             against_fixed_rates(table, name, stream, seed, log_loss(history))
 
 

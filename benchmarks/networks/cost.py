@@ -49,4 +49,4 @@ def memory(table: Table, options: argparse.Namespace) -> None:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
             size, peak = fresh.submit(_peak, pretrained).result()
         network = f"{size:,} parameters" + (", pretrained" if pretrained else "")
-        table.row("Ten batches, then moments", network, "peak GB", "", peak, value=peak, high=4)
+        table.row("Ten batches, then moments", network, "peak GB", "", peak, value=peak, high=2)

@@ -64,7 +64,7 @@ def scratch(table: Table, options: argparse.Namespace) -> None:
 
 
 def last_layer(table: Table, options: argparse.Namespace) -> None:
-    """The peer here is the default, a diagonal covariance."""
+    """The peer here is a diagonal covariance."""
     model = _classifier(peers.dense(0))
     rules = (bd.inference.gauss_newton(kind) for kind in ("diagonal", "last_layer"))
     filters, runs = [bd.Filter(model, inference=rule) for rule in rules], []

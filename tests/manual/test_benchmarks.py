@@ -24,6 +24,7 @@ from benchmarks import (
     uci,
 )
 from benchmarks._table import Table
+from benchmarks.continual import __main__ as continual
 from benchmarks.hindsight import __main__ as hindsight
 from benchmarks.networks import __main__ as networks
 from benchmarks.ordinary import __main__ as ordinary
@@ -293,3 +294,22 @@ def test_the_default_filter_beats_adam_on_turning_digits(tmp_path, command):
     options = ["--seeds", 1, "--networks", "dense", "--figure", tmp_path / "bins.png"]
     assert verdicts(command(networks, *options, "--parts", "scratch")) == ["yes"] * 3
     assert (tmp_path / "bins.png").exists()
+
+
+def test_the_default_filter_keeps_more_than_each_peer_and_recalls_regimes(
+    tmp_path, monkeypatch, command
+):
+    pixels, y = networks.learning.data.images(None, 0, 5000)
+    x = np.uint8(255 * pixels)
+    np.savez(
+        tmp_path / "mnist.npz", x_train=x[:4500], y_train=y[:4500], x_test=x[4500:], y_test=y[4500:]
+    )
+    monkeypatch.setattr(continual, "SEQUENCES", dict([next(iter(continual.SEQUENCES.items()))]))
+    monkeypatch.setattr(continual, "FILTERS", {"The default": bd.Filter})
+    monkeypatch.setattr(
+        continual.peers, "GRIDS", {n: own[1:2] for n, own in continual.peers.GRIDS.items()}
+    )
+    options = ["--mnist", tmp_path / "mnist.npz", "--rows", 800, "--seeds", 1]
+    *theirs, ours, _, regimes = command(continual, *options, "--parts", "mnist", "regimes")
+    assert all(0.3 < float(cells[2][:5]) < float(ours[2][:5]) for cells in theirs), theirs
+    assert regimes[-1] == "yes"
