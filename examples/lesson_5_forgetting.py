@@ -1,16 +1,17 @@
 # %% [markdown]
-# # Lesson 5. Forgetting against plasticity
+# # Lesson 5. Forgetting against stiffness
 #
 # A network that keeps learning can fail in two ways. It can lose what is still true, which is
-# *forgetting*, or cling to what no longer is, which is a loss of *plasticity*.
+# *forgetting*, or cling to what no longer is, which is *stiffness*.
 #
-# **The point.** These are the two ends of one dial, $\gamma$. Variational continual learning is
-# the end where $\gamma = 1$.
+# **The point.** For a mean-field posterior these are the two ends of one dial, $\gamma$. The
+# default filter needs no dial, since it loosens its weights without pulling them back to the prior.
 
 # %%
 import jax
 import matplotlib.pyplot as plt
 import numpy as np
+import optax
 
 import bnn_drift as bd
 
@@ -45,10 +46,10 @@ def make_tasks(seed):
 
 
 # %% [markdown]
-# ## Variational continual learning is γ = 1
+# ## Sequential Bayes is γ = 1
 #
-# Variational continual learning (VCL) is lesson 1 for networks. It fits a mean-field Gaussian to
-# each batch, with the last one as its prior:
+# This is lesson 1 for networks. We fit a mean-field Gaussian to each batch, with the last one as
+# its prior:
 #
 # $$q_t = \operatorname{argmin}_q\; \mathbb E_q[-\log p(y_t \mid x_t, \theta)]
 # + \mathrm{KL}(q \,\|\, q_{t-1}).$$
@@ -64,20 +65,18 @@ model = bd.models.mlp(1, hidden=(16,), noise=NOISE)
 inference = bd.inference.elbo()
 
 
-def learn(gamma, seed):
+def learn(flt, seed, batch_size=BATCH):
     """The network's curve after each task, shape (tasks, grid)."""
-    flt = bd.Filter(model, bd.drift.fixed(gamma), inference)
     state, fits = flt.init(jax.random.key(seed)), []
     for x, y in make_tasks(seed):
-        state, _ = flt.run(state, x, y, batch_size=BATCH)
-        # Rows without targets are predicted but not learned from, and we discard the state.
-        _, seen = flt.run(state, grid[:, None], grid * np.nan, batch_size=BATCH, dt=0.0)
-        fits.append(seen.prediction)
+        state, _ = flt.run(state, x, y, batch_size=batch_size)
+        fits.append(flt.moments(state, grid[:, None], dt=0.0).mean)
     return fits
 
 
 gammas = [1.0, 0.99999, 0.9999, 0.999, 0.99, 0.9]
-fits = {gamma: np.array([learn(gamma, seed) for seed in range(SEEDS)]) for gamma in gammas}
+filters = {gamma: bd.Filter(model, bd.drift.fixed(gamma), inference) for gamma in gammas}
+fits = {gamma: np.array([learn(filters[gamma], seed) for seed in range(SEEDS)]) for gamma in gammas}
 
 figure, axes = plt.subplots(3, 3, figsize=(10, 6.5), sharex=True, sharey=True, layout="constrained")
 for row, gamma in zip(axes, (1.0, 0.999, 0.9), strict=True):
@@ -86,7 +85,7 @@ for row, gamma in zip(axes, (1.0, 0.999, 0.9), strict=True):
         ax.plot(grid, fits[gamma][:, task].T, color="C0", linewidth=1, alpha=0.7)
         ax.plot(grid, curves[task], "k--")
         axes[0, task].set_title(f"After task {task + 1}")
-    row[0].set(ylabel="γ = 1 (VCL)" if gamma == 1 else f"γ = {gamma}", xlim=(-2, 2), ylim=(-2, 2))
+    row[0].set(ylabel=f"γ = {gamma:g}", xlim=(-2, 2), ylim=(-2, 2))
 figure.supxlabel("x (grey: the task's inputs; dashed: the truth; one line for each seed)")
 figure.savefig("lesson-5-curves.png", dpi=90)
 
@@ -104,7 +103,7 @@ assert error(0.999, 1, left).mean() > 1.5 * error(1.0, 1, left).mean()
 assert error(0.9, 1, left).mean() > 0.5
 
 # %% [markdown]
-# - **VCL** does what it was made for: it learns task 2 and keeps task 1. Task 3 contradicts what it
+# - With **no drift** the network learns task 2 and keeps task 1. Task 3 contradicts what it
 #   is sure of. Exact Bayes would average tasks 2 and 3 into a flat line, but this approximation
 #   mostly follows task 3. It does so less closely than with drift, and drags the left out of shape
 #   as it goes.
@@ -112,17 +111,15 @@ assert error(0.9, 1, left).mean() > 0.5
 #   during task 2.
 # - With **a lot**, it knows only the recent rows, and task 1 is gone by the end of task 2.
 #
-# (Curves are jagged where the network is unsure, as `elbo` predicts from a few random draws.)
-#
 # ## The trade
 #
 # Now turn the dial. The error on the left after task 2 measures forgetting, as nothing has
-# contradicted task 1. The error on the right after task 3 measures lost plasticity.
+# contradicted task 1. The error on the right after task 3 measures stiffness.
 
 # %%
 measures = {
     "forgetting: left, after task 2": (1, left),
-    "lost plasticity: right, after task 3": (2, ~left),
+    "stiffness: right, after task 3": (2, ~left),
 }
 names = [f"{gamma:g}" for gamma in gammas]
 print(f"{'Mean error at γ =':<37}", *(f"{name:>7}" for name in names))
@@ -146,21 +143,48 @@ assert stiffness[0] - stiffness[2] > 0.7 * (stiffness[0] - stiffness.min())
 assert forgetting[2] - forgetting[0] < 0.2 * (forgetting[-1] - forgetting[0])
 
 # %% [markdown]
-# Forgetting rises as $\gamma$ falls. Plasticity improves, up to a point: at $\gamma = 0.9$ the
+# Forgetting rises as $\gamma$ falls. Stiffness falls too, up to a point: at $\gamma = 0.9$ the
 # network keeps too few rows to fit even the current task closely. The trade is not even, either.
-# The first little drift, $\gamma = 0.9999$, buys most of the plasticity for little forgetting.
+# The first little drift, $\gamma = 0.9999$, removes most of the stiffness for little forgetting.
 #
-# The kernel forgets with time, and cannot know which of the old facts are still true. If old inputs
-# will come back in a world that is unchanged, stay at $\gamma = 1$. If the world can change, some
-# drift is needed.
+# The kernel forgets with time, and cannot know which of the old facts are still true.
+#
+# ## Two learners with no dial
+#
+# *Variational continual learning* (VCL) is the same objective at $\gamma = 1$, but it is told the
+# tasks, and takes one step for each, with all of its rows. It predicts by averaging over draws.
+#
+# The *default filter* keeps the correlations between each layer's inputs. Its drift adds variance
+# as the kernel does, but about weights that never drift, so an answer changes only when rows push
+# it. It tries several rates side by side.
+
+# %%
+per_task = bd.inference.elbo(num_steps=2000, num_samples=2, optimizer=optax.adam(0.01))
+others = {
+    "VCL": (bd.Filter(model, bd.drift.fixed(1.0), per_task), ROWS),
+    "default": (bd.Filter(model), BATCH),
+}
+for name, (flt, batch_size) in others.items():
+    fits[name] = np.array([learn(flt, seed, batch_size) for seed in range(SEEDS)])
+    found = {label: error(name, *where).mean() for label, where in measures.items()}
+    print(f"{name:<8}", *(f"{label} {value:.2f};" for label, value in found.items()))
+
+assert error("VCL", 2, ~left).mean() > 0.5
+assert error("default", 1, left).mean() < forgetting[2]
+assert error("default", 2, ~left).mean() < stiffness.min()
+
+# %% [markdown]
+# VCL solves each task's objective to the end, so it comes nearer to exact Bayes, and is the
+# stiffest of all. The default follows task 3 more closely than any setting of the dial, and forgets
+# less in task 2 than the dial's best compromise does.
 #
 # ## Exercises
 #
 # 1. With $\gamma = 1$ and exact inference, what is the curve on the right after task 3? What if
 #    task 3 were nine times as long as task 2?
 # 2. Remove task 3, so that the world never changes. Which $\gamma$ is best now?
-# 3. Replace the fixed rule by `bd.drift.auto()`, and plot $\gamma$ with `bd.plots.gamma`. It is
-#    judged only on the rows that arrive. Has it any reason to protect the left?
+# 3. Plot the default filter's $\gamma$ with `bd.plots.gamma`. Its members are judged only on the
+#    rows that arrive. Has it any reason to protect the left during task 3?
 # 4. A mean-field belief protects weights one by one, but a curve depends on combinations of them.
 #    Try `bd.inference.gauss_newton("full")`. It sums up old rows by tangents taken where the
 #    weights used to be: how does that show after task 3?

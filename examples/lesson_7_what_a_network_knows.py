@@ -37,18 +37,20 @@ places = {
 model = bd.models.mlp(1, hidden=(16,), noise=NOISE)
 
 # %% [markdown]
-# ## Three posteriors
+# ## Four posteriors
 #
 # `fit` takes all the rows in as one block, and revisits them until its Gaussian settles. We fit
-# two Gaussians to the network's 49 weights.
+# three Gaussians to the network's 49 weights.
 #
 # - The **mean-field** one treats the weights as independent, so its covariance is diagonal.
 # - The **full** one keeps every correlation. Its predictions use the network's tangent at the mean
 #   $\mu$. With the gradient $J(x)$ of the output, the curve's variance is
 #   $J(x)^\top \Sigma\, J(x)$.
+# - The **default** lies between them. It keeps the correlations among the weights of each unit,
+#   which stays affordable in a large network.
 #
-# `forecast(..., noise=False)` then draws whole curves. We turn off the filter's correction of its
-# own spread, so as to see each approximation as it is.
+# `forecast(..., noise=False)` then draws whole curves. For the first two we turn off the filter's
+# correction of its own spread, so as to see each approximation as it is.
 
 
 # %%
@@ -63,10 +65,11 @@ def draw_curves(flt, state):
 
 
 fits = {"mean-field": fitted("diagonal"), "full covariance": fitted("full")}
+fits["default"] = (flt := bd.Filter(model)), flt.fit(flt.init(key), x, y)
 curves = {name: draw_curves(*fit) for name, fit in fits.items()}
 
 # %% [markdown]
-# The third posterior comes from the No-U-Turn Sampler (NUTS), which assumes no shape and is our
+# The last posterior comes from the No-U-Turn Sampler (NUTS), which assumes no shape and is our
 # reference. A built-in network is also a NumPyro model, so NUTS takes it as it is. Its prior is
 # the model's own, whereas `fit` chooses the prior's width from the data, so the two need not agree
 # in every detail.
@@ -82,7 +85,7 @@ curves["NUTS"] = np.asarray(hidden @ weights["layer1/w"])[..., 0] + np.asarray(w
 targets = Predictive(model, weights)(key, grid[:, None])["y"]
 np.testing.assert_allclose(np.std(targets - curves["NUTS"]), NOISE, rtol=0.05)
 
-figure, axes = plt.subplots(1, 3, figsize=(10, 3.4), sharey=True, layout="constrained")
+figure, axes = plt.subplots(1, 4, figsize=(10, 3.4), sharey=True, layout="constrained")
 for ax, (name, draws) in zip(axes, curves.items(), strict=True):
     ax.fill_between(grid, *np.quantile(draws, [0.05, 0.95], axis=0), alpha=0.3)
     ax.plot(grid, draws[::200].T, color="C0", linewidth=0.6)
@@ -103,17 +106,18 @@ print(f"{'Standard deviation':<18}", *(f"{place:>12}" for place in places))
 for name, draws in curves.items():
     print(f"{name:<18}", *(f"{value:12.2f}" for value in spreads(draws).values()))
 
-mean_field, full, nuts = map(spreads, curves.values())
+mean_field, full, default, nuts = map(spreads, curves.values())
 for draws in curves.values():
     assert abs(draws.mean(0) - np.sin(2.5 * grid))[places["at the data"]].max() < 1.5 * NOISE
 for place in ("in the gap", "far away"):
     assert min(nuts[place], full[place]) > 10 * nuts["at the data"]
     assert mean_field[place] < 0.6 * nuts[place]
+    assert default[place] > 1.5 * default["at the data"]
     assert 0.5 < full[place] / nuts[place] < 2.5
 assert mean_field["at the data"] > 2 * nuts["at the data"]
 
 # %% [markdown]
-# All three fit the data. They differ in what they admit to not knowing.
+# All four fit the data. They differ in what they admit to not knowing.
 #
 # - **NUTS** is over ten times less sure in the gap and far away than at the data.
 # - The **full covariance** has the same pattern, and its width is right to within about a factor
@@ -121,6 +125,8 @@ assert mean_field["at the data"] > 2 * nuts["at the data"]
 # - **Mean-field** is too sure away from the data, and *too unsure* at the data. The data pin down
 #   combinations of weights, in which one weight's error cancels another's. Independent weights
 #   cannot cancel, so each must stay small in variance, and their errors still add up at the data.
+# - The **default** lets errors cancel within a unit, but not between units. Its band grows away
+#   from the data, by less than it should.
 #
 # ## Ask before you trust
 #
@@ -134,7 +140,7 @@ print(reports["full covariance"])
 assert not any(report.trusted for report in reports.values())
 
 # %% [markdown]
-# It trusts neither, and it is right. Swapping two hidden units, or flipping the signs around one,
+# It trusts none, and it is right. Swapping two hidden units, or flipping the signs around one,
 # gives the same curve, so the true posterior has $16! \cdot 2^{16}$ copies of each mode, joined by
 # curved ridges. A Gaussian can give useful *predictions* from one of them, but its *weights* mean
 # little. For a straight line, where the posterior is Gaussian, the same check passes.

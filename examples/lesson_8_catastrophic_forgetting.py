@@ -5,8 +5,8 @@
 # every part. A network that is simply trained on each task in turn loses the earlier ones.
 #
 # **The point.** The last posterior is a memory of the old tasks, and holds the weights that
-# mattered to them in place. But no such memory teaches a network to tell apart classes that it
-# never saw together. For that it must be told the task, or keep a few old examples.
+# mattered to them in place. An exact posterior would lose nothing. A Gaussian loses most where
+# classes were never seen together, and then a few old examples are the best help.
 
 # %%
 import jax
@@ -20,7 +20,7 @@ from sklearn.datasets import load_digits
 
 import bnn_drift as bd
 
-TASKS, STEPS, PRIOR_SCALE = 5, 300, 0.3
+TASKS, SEEDS, STEPS, PRIOR_SCALE = 5, 3, 300, 0.3
 key = jax.random.key(0)
 
 # %% [markdown]
@@ -74,8 +74,14 @@ def logits(weights, pixels, allowed):
     return jnp.where(allowed, hidden @ weights["w2"] + weights["b2"], -30.0)
 
 
-def accuracies(weights, tasks):
-    return [np.mean(logits(weights, **x).argmax(1) == y) for _, (x, y) in tasks]
+def accuracies(predict, tasks):
+    """`predict` gives each digit a score, and the allowed digit with the highest is the answer."""
+    answers = [np.where(x["allowed"], predict(x), -np.inf).argmax(1) for _, (x, _) in tasks]
+    return [np.mean(own == y) for own, (_, (_, y)) in zip(answers, tasks, strict=True)]
+
+
+def scores(weights):
+    return lambda x: logits(weights, **x)
 
 
 # %% [markdown]
@@ -119,20 +125,34 @@ def fisher(weights, x):
     return jax.tree.map(lambda slope: jnp.sum(slope**2, axis=0), slopes)
 
 
-rng = np.random.default_rng(0)
-start = {name: np.float32(0.1 * rng.normal(size=shape)) for name, shape in SHAPES.items()}
+def first_weights(seed):
+    rng = np.random.default_rng(seed)
+    return {name: np.float32(0.1 * rng.normal(size=shape)) for name, shape in SHAPES.items()}
 
 
-def ewc(tasks, strength):
+def ewc(tasks, strength, seed=0, coreset_size=0):
     """The accuracy on every task (columns) after learning each task (rows)."""
-    weights, precision, table = start, optax.tree.full_like(start, PRIOR_SCALE**-2), []
-    for (x, y), _ in tasks:
+    weights, table = first_weights(seed), []
+    precision = optax.tree.full_like(weights, PRIOR_SCALE**-2)
+    for count, (rows, _) in enumerate(tasks, 1):
         # Before the first task there is nothing to protect, so only the prior pulls.
         stiffness = optax.tree.scale(strength if table else min(strength, 1.0), precision)
-        weights = train(weights, stiffness, x, y)
-        precision = optax.tree.add(precision, fisher(weights, x))
-        table.append(accuracies(weights, tasks))
+        kept = coreset(tasks[:count], coreset_size, seed)
+        weights = train(weights, stiffness, *(join([rows, kept]) if coreset_size else rows))
+        precision = optax.tree.add(precision, fisher(weights, rows[0]))
+        table.append(accuracies(scores(weights), tasks))
     return np.array(table)
+
+
+def chosen(rows, size, seed):
+    """Flags `size` of a task's rows, at random."""
+    return np.random.default_rng(seed).permutation(len(rows[1])) < size
+
+
+def coreset(tasks, size, seed):
+    """Those rows of each task, repeated up to one length, which saves compiling."""
+    parts = [take(rows, chosen(rows, size, seed)) for rows, _ in tasks]
+    return join((parts * TASKS)[:TASKS])
 
 
 # %% [markdown]
@@ -140,11 +160,12 @@ def ewc(tasks, strength):
 #
 # Variational continual learning (VCL) learns the mean and the variance of each weight together, by
 # the ELBO of lesson 4, with the last posterior as the prior. It is our filter with $\gamma = 1$,
-# taking one step for each task. We classify with its mean weights.
+# taking one step for each task, as in lesson 5. It predicts by averaging over draws of the weights.
 #
-# A *coreset* is a small store of old rows, here ten from each task. They are kept out of the
-# posterior that is carried on. Just before each test, a copy of that posterior learns from them,
-# so no row is counted twice.
+# A *coreset* is a small store of old rows, here ten random ones from each task. VCL keeps them out
+# of the posterior that is carried on. Just before each test, a copy of that posterior learns from
+# them, so no row is counted twice. To be fair, plain training gets the same rows, beside each
+# task's.
 
 
 # %%
@@ -160,35 +181,60 @@ model = bd.models.from_numpyro(network, *take(problems["permuted"][0][0], slice(
 inference = bd.inference.elbo(num_steps=STEPS, num_samples=2, optimizer=optax.adam(0.02))
 
 
-def vcl(tasks, coreset_size=0, gamma=1.0):
+def vcl(tasks, seed=0, coreset_size=0, gamma=1.0):
     flt = bd.Filter(model, bd.drift.fixed(gamma), inference)
-    state, coreset, table = flt.init(key), [], []
-    for rows, _ in tasks:
-        coreset.append(take(rows, slice(coreset_size)))
-        state, _ = flt.step(state, *take(rows, slice(coreset_size, None)))
+    state, table = flt.init(jax.random.key(seed)), []
+    for count, (rows, _) in enumerate(tasks, 1):
+        state, _ = flt.step(state, *rows, mask=~chosen(rows, coreset_size, seed))
         tested = state
         if coreset_size:
-            # Masked copies fill the coreset up to one size, which again saves compiling.
-            used = np.arange(TASKS * coreset_size) < len(coreset) * coreset_size
-            tested, _ = flt.step(state, *join((coreset * TASKS)[:TASKS]), mask=used)
-        table.append(accuracies(flt.posterior(tested).mean, tasks))
+            used = np.arange(TASKS * coreset_size) < count * coreset_size
+            tested, _ = flt.step(state, *coreset(tasks[:count], coreset_size, seed), mask=used)
+        table.append(accuracies(lambda x, own=tested: flt.moments(own, x, dt=0.0).mean, tasks))
+    return np.array(table)
+
+
+# %% [markdown]
+# ## The default filter
+#
+# `bd.Filter` is told nothing of the tasks, and sees each row once, in batches of 16. It has one
+# head, and learns which digits are allowed only at the test. With `memory=50` it keeps as many rows
+# as the coreset ends with. For such experiments of your own, `bd.retention` makes the whole table.
+
+# %%
+built_in = bd.models.mlp(64, 10, hidden=(64,), activation="relu", likelihood="categorical")
+
+
+def default(tasks, seed=0, memory=0):
+    flt = bd.Filter(built_in, memory=memory)
+    state, table = flt.init(jax.random.key(seed)), []
+    for (x, y), _ in tasks:
+        state, _ = flt.run(state, x["pixels"], y, batch_size=16)
+        table.append(accuracies(lambda x, own=state: flt.moments(own, x["pixels"]).mean, tasks))
     return np.array(table)
 
 
 methods = {
-    "plain": lambda tasks: ewc(tasks, 0.0),
-    "EWC": lambda tasks: ewc(tasks, 1.0),
+    "plain": lambda tasks, seed: ewc(tasks, 0.0, seed),
+    "EWC": lambda tasks, seed: ewc(tasks, 1.0, seed),
     "VCL": vcl,
-    "VCL + coreset": lambda tasks: vcl(tasks, coreset_size=10),
+    "default": default,
+    "plain + coreset": lambda tasks, seed: ewc(tasks, 0.0, seed, coreset_size=10),
+    "VCL + coreset": lambda tasks, seed: vcl(tasks, seed, coreset_size=10),
+    "default + memory": lambda tasks, seed: default(tasks, seed, memory=50),
 }
 tables = {
-    problem: {name: method(tasks) for name, method in methods.items()}
+    problem: {
+        name: np.mean([method(tasks, seed) for seed in range(SEEDS)], axis=0)
+        for name, method in methods.items()
+        if "+" not in name or problem == "split, one head"
+    }
     for problem, tasks in problems.items()
 }
 
 figure, axes = plt.subplots(3, 4, figsize=(10, 7), sharex=True, sharey=True, layout="constrained")
 for row, (problem, own) in zip(axes, tables.items(), strict=True):
-    for ax, (name, table) in zip(row, own.items(), strict=True):
+    for ax, (name, table) in zip(row, own.items(), strict=False):
         image = ax.imshow(table, vmin=0, vmax=1, extent=(0.5, TASKS + 0.5, TASKS + 0.5, 0.5))
         ax.set(title=name, ylabel=f"{problem}\nafter learning task", xlabel="tested on task")
         ax.set_xticks(range(1, TASKS + 1))
@@ -199,8 +245,9 @@ figure.savefig("lesson-8-accuracy.png", dpi=90)
 # %% [markdown]
 # ## Measuring it
 #
-# Each square is a table $R$, in which $R_{ij}$ is the accuracy on task $j$ after learning task $i$.
-# Forgetting shows as a column that fades below the diagonal. Four numbers sum a table up.
+# Each square is a table $R$, in which $R_{ij}$ is the accuracy on task $j$ after learning task $i$,
+# averaged over three seeds. Forgetting shows as a column that fades below the diagonal.
+# Four numbers sum a table up.
 #
 # - The **final accuracy** is the mean of the last row.
 # - **Backward transfer** is the mean of $R_{Tj} - R_{jj}$ over the old tasks: what later learning
@@ -216,7 +263,7 @@ def measures(table, tasks):
         "final": table[-1].mean(),
         "backward": (table[-1] - table.diagonal())[:-1].mean(),
         "forgetting": (table[:-1].max(0) - table[-1])[:-1].mean(),
-        "forward": (table.diagonal(1) - accuracies(start, tasks)[1:]).mean(),
+        "forward": (table.diagonal(1) - accuracies(scores(first_weights(0)), tasks)[1:]).mean(),
     }
 
 
@@ -233,21 +280,41 @@ shuffled, five_heads, one_head = (
     {name: numbers["final"] for name, numbers in own.items()} for own in found.values()
 )
 assert found["permuted"]["plain"]["forgetting"] > 0.5
-assert shuffled["plain"] + 0.1 < shuffled["EWC"] < shuffled["VCL"]
+assert shuffled["plain"] + 0.1 < shuffled["EWC"] < shuffled["VCL"] < shuffled["default"]
 assert min(five_heads.values()) > 0.9
-assert max(one_head["plain"], one_head["EWC"], one_head["VCL"]) < 0.3
-assert one_head["VCL + coreset"] > 0.6
+assert max(one_head["plain"], one_head["EWC"], one_head["VCL"]) < 0.3 < one_head["default"]
+assert min(own for name, own in one_head.items() if "+" in name) > 0.6
 assert all(numbers["forward"] < 0.1 for own in found.values() for numbers in own.values())
 
 # %% [markdown]
-# - **Permuted:** plain training forgets catastrophically. EWC keeps much more, and VCL more still.
+# - **Permuted:** plain training forgets catastrophically. EWC keeps much more, VCL more still, and
+#   the default most. It knows which *combinations* of pixels the old tasks used, and moves in
+#   others.
 # - **Five heads:** every method does well, plain training too. Most of what is particular to a pair
 #   of digits lies in its head, which later tasks never touch. So a good score with several heads
 #   says little about a method.
-# - **One head:** every method without old rows ends up knowing the last task at most, which is one
-#   fifth. Each task teaches that the digits which it does not show never occur. Ten stored images
-#   from each task put most of that right.
+# - **One head:** the mean-field methods end up knowing about the last task alone, which is one
+#   fifth, and the default keeps only some more. Fifty stored images put most of that right, for any
+#   method.
 # - **Forward transfer** is nil or negative throughout. These tasks do not help each other.
+#
+# ## The failure is the approximation's
+#
+# Bayes' rule multiplies likelihoods, so their order cannot matter. The exact posterior after the
+# five split tasks is the one given all their rows at once, and we can find its mode.
+
+# %%
+together, start = join([rows for rows, _ in problems["split, one head"]]), first_weights(0)
+mode = train(start, optax.tree.full_like(start, PRIOR_SCALE**-2), *together)
+ceiling = np.mean(accuracies(scores(mode), problems["split, one head"]))
+print(f"At the exact posterior's mode: {ceiling:.2f}")
+assert ceiling > max(0.93, *one_head.values())
+
+# %% [markdown]
+# So exact sequential Bayes does tell apart classes that it never saw together. The first task's
+# likelihood says that an 8 is a bad answer for an image of a 0, however the weights move. A
+# Gaussian keeps only the likelihood's curvature at the old weights. There an 8 was so improbable
+# that the curvature is nil, and nothing stops the weights when a later task raises it.
 #
 # ## Exercises
 #
@@ -256,8 +323,7 @@ assert all(numbers["forward"] < 0.1 for own in found.values() for numbers in own
 # 2. Give VCL a little drift, $\gamma = 0.9$ for each task. What happens to the newest task, and to
 #    the oldest?
 # 3. With one head, how does the final accuracy grow with the coreset's size?
-# 4. Train one network on all five split tasks at once, with one head. Why is that the ceiling, and
-#    how far below it is the coreset?
+# 4. Give the default filter a memory of 200 rows. How near does it come to the exact posterior?
 #
 # ## Further reading
 #

@@ -41,8 +41,8 @@ assert min(errors, key=errors.get) >= 0.99999
 # %% [markdown]
 # ## 3. Learned drift
 #
-# No: rows from the left never come again, so keeping the left earns the rule nothing. It forgets
-# when task 3 begins, and the left goes with the rest.
+# No: rows from the left never come again, so keeping the left earns the rule nothing. It
+# loosens all weights when task 3 begins, and the left moves with the right.
 
 
 # %%

@@ -2,9 +2,6 @@
 # # Solutions to lesson 8
 
 # %%
-import numpy as np
-import optax
-
 from examples import lesson_8_catastrophic_forgetting as lesson
 from examples.lesson_8_catastrophic_forgetting import ewc, problems, tables, vcl
 
@@ -33,7 +30,7 @@ assert middle[-1].mean() > max(weak[-1].mean(), stiff[-1].mean())
 # that drift forgets was still true.
 
 # %%
-still, drifting = tables["permuted"]["VCL"][-1], vcl(permuted, gamma=0.9)[-1]
+still, drifting = vcl(permuted)[-1], vcl(permuted, gamma=0.9)[-1]
 print("γ = 1:", still.round(2), " γ = 0.9:", drifting.round(2))
 assert drifting[-1] >= still[-1]
 assert drifting[0] < still[0] - 0.15
@@ -53,14 +50,13 @@ print("Final accuracy by rows for each task:", {size: f"{own:.2f}" for size, own
 assert final[10] - final[0] > final[40] - final[10] > 0
 
 # %% [markdown]
-# ## 4. All tasks at once
+# ## 4. A larger memory
 #
-# A learner that keeps every row has all the information that any continual method could keep, so
-# its accuracy is the one to aim for. The coreset of ten stays well below it.
+# It closes much of the gap, but some remains. An image that is not stored is still protected by
+# the Gaussian alone.
 
 # %%
-everything = lesson.join([rows for rows, _ in one_head])
-prior = optax.tree.full_like(lesson.start, lesson.PRIOR_SCALE**-2)
-ceiling = np.mean(lesson.accuracies(lesson.train(lesson.start, prior, *everything), one_head))
-print(f"Trained together: {ceiling:.2f}")
-assert ceiling > max(0.93, final[40], final[10] + 0.1)
+small = tables["split, one head"]["default + memory"][-1].mean()
+large = lesson.default(one_head, memory=200)[-1].mean()
+print(f"With 50 rows {small:.2f}, with 200 rows {large:.2f}, with all {lesson.ceiling:.2f}")
+assert small < large < lesson.ceiling
