@@ -16,7 +16,7 @@ import numpy as np
 from bnn_drift._util import replacing
 from bnn_drift._version import __version__
 
-FORMAT, VERSION = "bnn_drift checkpoint", 3
+FORMAT, VERSION = "bnn_drift checkpoint", 4
 _HEADER = "header.json"
 _ZIP_START, _FIRST_NAME = b"PK\x03\x04", slice(30, 30 + len(_HEADER))
 

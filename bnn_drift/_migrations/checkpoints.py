@@ -36,6 +36,8 @@ def upgrade_checkpoint(saved: dict[str, Any], model: Model) -> dict[str, Any]:
         saved = saved | _from_version_1(saved, model)
     if version <= 2:
         saved = saved | _from_version_2(saved, model)
+    if version <= 3:
+        saved = saved | _from_version_3(saved)
     return saved
 
 
@@ -79,8 +81,6 @@ def _from_version_2(saved: dict[str, Any], model: Model) -> dict[str, Any]:
     inference, members = settings["inference"], len(settings["drift"])
     calibration = dict(state.get("calibration") or {"width": np.ones(members)})
     widths = calibration.pop("width").reshape(-1, members)[0]
-    if calibration:
-        calibration["typical"] = np.full_like(calibration["mean"][..., 0], NOTHING_SEEN)
     copies = len(set(widths)) if model.pretrained else 1
     if inference["rule"] == "gauss_newton":
         asked = model.is_network and not model.is_large and (first or inference["num_steps"])
@@ -91,7 +91,7 @@ def _from_version_2(saved: dict[str, Any], model: Model) -> dict[str, Any]:
         "cg_steps": 1 if first else None,
     }
     usual_newton |= {"rank": 10 * (inference.get("covariance") == "low_rank"), **_BAYES}
-    usual = {"prior_mean": "init", "prior_scale": 1.0, "max_surprise": 500.0, "memory": 0}
+    usual = {"prior_mean": "init", "prior_scale": 1.0, "max_surprise": 500.0}
     usual |= {"drift": [_AUTO[3], _AUTO[4], _AUTO[7]] if copies > 1 else _AUTO}
     settings = settings | {
         "calibrate": settings.get("calibrate", False),
@@ -99,7 +99,6 @@ def _from_version_2(saved: dict[str, Any], model: Model) -> dict[str, Any]:
         "widths": widths.reshape(-1, copies).tolist(),
         "fits_width": bool(model.elastic & model.randomized),
         "inference": inference,
-        "memory": 0,
         "defaults": {
             "auto": _AUTO,
             "filter": usual | {"calibrate": not first},
@@ -110,8 +109,17 @@ def _from_version_2(saved: dict[str, Any], model: Model) -> dict[str, Any]:
         "filter": settings,
         "state": state
         | {"calibration": calibration or None}
-        | dict.fromkeys(("traits", "units", "early", "reservoir")),
+        | dict.fromkeys(("traits", "units", "early")),
     }
+
+
+def _from_version_3(saved: dict[str, Any]) -> dict[str, Any]:
+    """No rows were kept, and the calibration did not know which rows are familiar."""
+    settings, state = saved["filter"], saved["state"]
+    if calibration := state["calibration"]:
+        calibration["typical"] = np.full_like(calibration["mean"][..., 0], NOTHING_SEEN)
+    settings["defaults"]["filter"]["memory"] = 0
+    return {"filter": settings | {"memory": 0}, "state": state | {"reservoir": None}}
 
 
 def unfold(z: np.ndarray) -> np.ndarray:

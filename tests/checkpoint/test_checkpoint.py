@@ -409,7 +409,7 @@ def test_a_flipped_bit_is_refused_or_changes_nothing(path, saved):
 @pytest.mark.parametrize(
     ("edit", "message"),
     [
-        (lambda header: header.update(version=4, state=None), "newer format, version 4"),
+        (lambda header: header.update(version=5, state=None), "newer format, version 5"),
         (lambda header: header.update(format="other"), "not a bnn_drift checkpoint"),
         (lambda header: header["state"].pop("seed"), "corrupt: 'seed' is missing"),
         (lambda header: header["filter"].update(precision="float64"), "saved in float64"),
