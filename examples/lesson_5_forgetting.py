@@ -169,7 +169,7 @@ for name, (flt, batch_size) in others.items():
     found = {label: error(name, *where).mean() for label, where in measures.items()}
     print(f"{name:<8}", *(f"{label} {value:.2f};" for label, value in found.items()))
 
-assert error("VCL", 2, ~left).mean() > 0.5
+assert error("VCL", 2, ~left).mean() > stiffness.max()
 assert error("default", 1, left).mean() < forgetting[2]
 assert error("default", 2, ~left).mean() < stiffness.min()
 

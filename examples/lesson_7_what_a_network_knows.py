@@ -112,9 +112,9 @@ for draws in curves.values():
 for place in ("in the gap", "far away"):
     assert min(nuts[place], full[place]) > 10 * nuts["at the data"]
     assert mean_field[place] < 0.6 * nuts[place]
-    assert default[place] > 1.5 * default["at the data"]
     assert 0.5 < full[place] / nuts[place] < 2.5
-assert mean_field["at the data"] > 2 * nuts["at the data"]
+    assert 0.5 < default[place] / nuts[place] < 2.5
+assert min(mean_field["at the data"], default["at the data"]) > 2 * nuts["at the data"]
 
 # %% [markdown]
 # All four fit the data. They differ in what they admit to not knowing.
@@ -125,8 +125,8 @@ assert mean_field["at the data"] > 2 * nuts["at the data"]
 # - **Mean-field** is too sure away from the data, and *too unsure* at the data. The data pin down
 #   combinations of weights, in which one weight's error cancels another's. Independent weights
 #   cannot cancel, so each must stay small in variance, and their errors still add up at the data.
-# - The **default** lets errors cancel within a unit, but not between units. Its band grows away
-#   from the data, by less than it should.
+# - The **default** lets errors cancel within a unit, but not between units. Its band has about the
+#   right width away from the data, and is too wide at the data.
 #
 # ## Ask before you trust
 #
