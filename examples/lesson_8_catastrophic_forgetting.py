@@ -280,22 +280,23 @@ shuffled, five_heads, one_head = (
     {name: numbers["final"] for name, numbers in own.items()} for own in found.values()
 )
 assert found["permuted"]["plain"]["forgetting"] > 0.5
-assert shuffled["plain"] + 0.1 < shuffled["EWC"] < shuffled["VCL"] < shuffled["default"]
+assert shuffled["plain"] + 0.1 < shuffled["EWC"] < min(shuffled["VCL"], shuffled["default"]) - 0.1
+assert abs(shuffled["VCL"] - shuffled["default"]) < 0.05
 assert min(five_heads.values()) > 0.9
-assert max(one_head["plain"], one_head["EWC"], one_head["VCL"]) < 0.3 < one_head["default"]
+assert max(own for name, own in one_head.items() if "+" not in name) < 0.3
 assert min(own for name, own in one_head.items() if "+" in name) > 0.6
+assert max(one_head, key=one_head.get) == "default + memory"
 assert all(numbers["forward"] < 0.1 for own in found.values() for numbers in own.values())
 
 # %% [markdown]
-# - **Permuted:** plain training forgets catastrophically. EWC keeps much more, VCL more still, and
-#   the default most. It knows which *combinations* of pixels the old tasks used, and moves in
-#   others.
+# - **Permuted:** plain training forgets catastrophically. EWC keeps much more, and VCL more still.
+#   The default matches VCL in one pass, without being told the tasks. It knows which *combinations*
+#   of pixels the old tasks used, and moves in others.
 # - **Five heads:** every method does well, plain training too. Most of what is particular to a pair
 #   of digits lies in its head, which later tasks never touch. So a good score with several heads
 #   says little about a method.
-# - **One head:** the mean-field methods end up knowing about the last task alone, which is one
-#   fifth, and the default keeps only some more. Fifty stored images put most of that right, for any
-#   method.
+# - **One head:** every method ends up knowing little but the last task, which is one fifth. Fifty
+#   stored images put most of that right, and the default gains the most from them.
 # - **Forward transfer** is nil or negative throughout. These tasks do not help each other.
 #
 # ## The failure is the approximation's
