@@ -12,7 +12,11 @@ from bnn_drift._filter.step.scores import Scores, nan_as_impossible
 from bnn_drift._likelihoods import Outputs
 from bnn_drift._math import linalg
 from bnn_drift._util import PyTree, take
+from bnn_drift.drift import Tethered
 from bnn_drift.models import Model
+
+_PRICE = 0.04
+"""The nats a row that a network's drift must gain, as no score shows the old answers it loses."""
 
 
 def credit(outcome: Outcome, scores: Scores, lesson: Lesson) -> jax.Array:
@@ -29,7 +33,8 @@ def reweigh(spec: Spec, outcome: Outcome, scores: Scores, lesson: Lesson) -> Out
         return outcome
     earned = credit(outcome, scores, lesson)
     # Centred first: a large common term would round the old weights away.
-    after = with_share(spec, jax.nn.softmax(before + (earned - jnp.max(earned))))
+    price = _PRICE * jnp.sum(lesson.batch.observed) * spec.of_kind(Tethered)
+    after = with_share(spec, jax.nn.softmax(before + (earned - jnp.max(earned)) - price))
     state = dataclasses.replace(outcome.state, _log_weights=jnp.where(earned.any(), after, before))
     return dataclasses.replace(outcome, state=state)
 
