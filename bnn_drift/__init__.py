@@ -5,7 +5,7 @@ from bnn_drift._arviz import to_arviz
 from bnn_drift._changes import changes
 from bnn_drift._checkpoint import load, load_extra, load_filter, save
 from bnn_drift._diagnostics import compare, coverage, crps, diagnose, pit, retention
-from bnn_drift._filter import Filter, History, Info, Moments, Posterior, State
+from bnn_drift._filter import Filter, History, Info, Moments, Posterior, State, bayesian_soft_reset
 from bnn_drift._tables import Learner
 from bnn_drift._version import __version__
 
@@ -18,6 +18,7 @@ __all__ = [
     "Posterior",
     "State",
     "__version__",
+    "bayesian_soft_reset",
     "changes",
     "compare",
     "coverage",

@@ -9,12 +9,12 @@ import bnn_drift as bd
 import bnn_drift.river
 
 PUBLIC = {
-    "": "Filter History Info Learner Moments Posterior State __version__ changes compare coverage "
-    "crps diagnose drift inference load load_extra load_filter models optim pit plots "
-    "retention save streams to_arviz",
+    "": "Filter History Info Learner Moments Posterior State __version__ bayesian_soft_reset "
+    "changes compare coverage crps diagnose drift inference load load_extra load_filter models "
+    "optim pit plots retention save streams to_arviz",
     "drift": "Context adaptive auto changepoint custom fixed gradient linearized push_forward "
     "recall transition",
-    "inference": "elbo gauss_newton variance_scaled",
+    "inference": "elbo gauss_newton objective variance_scaled",
     "models": "cnn from_module from_numpyro linear mlp",
     "optim": "hard_reset l2_init layer_gamma shrink_and_perturb soft_reset",
     "plots": "calibration gamma log_score path predict_update predictions rates retention",

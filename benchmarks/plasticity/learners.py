@@ -140,10 +140,10 @@ def bayesian_network(protocol: Protocol, row_shape: tuple[int, ...]) -> Any:
         )
 
 
-def from_filter(protocol: Protocol, flt: bd.Filter, scale: Any) -> Learner:
+def from_filter(protocol: Protocol, flt: bd.Filter) -> Learner:
     def step(state: Any, x: jax.Array, y: jax.Array, boundary: jax.Array) -> Any:
         state, info = flt.step(state, x, y)
         gammas = jnp.array([info.layer_gamma[name] for name in layer_names(protocol)])
         return state, info.prediction, gammas
 
-    return Learner(lambda key: flt.init(key, scale=scale), step)
+    return Learner(flt.init, step)

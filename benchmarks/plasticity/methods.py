@@ -104,22 +104,15 @@ def _bayesian(
     steps: int = 1,
     per: Any = "layer",
 ) -> learners.Learner:
-    # The filter sums the likelihood over the batch, and the settings are for the mean.
-    rows = protocol.batch_size
-    flt = bd.Filter(
+    names = {"rate": "learning_rate", "eta": "gamma_rate", "f": "prior_scale", "s": "scale"}
+    flt = bd.bayesian_soft_reset(
         learners.bayesian_network(protocol, row_shape),
-        drift=bd.drift.gradient(settings["eta"], num_steps=steps, per=per),
-        inference=bd.inference.elbo(
-            num_steps=steps,
-            num_samples=1,
-            num_predictive_samples=2,
-            optimizer=optax.sgd(settings["rate"] / rows),
-            scale_optimizer=optax.sgd(settings["scale_rate"] / rows),
-            temperature=bd.inference.variance_scaled(settings["penalty"] * rows),
-        ),
-        prior_scale=settings["f"],
+        protocol.batch_size,
+        steps=steps,
+        per=per,
+        **{names[name]: value for name, value in settings.items() if name in names},
     )
-    return learners.from_filter(protocol, flt, settings["s"])
+    return learners.from_filter(protocol, flt)
 
 
 def _recycling(rule: Callable[..., rivals.Chooser]) -> Any:
@@ -138,7 +131,6 @@ _ETAS = (0.015, 0.03, 0.05, 0.08)
 _TEN_STEP_ETAS = (0.0015, 0.003, 0.006, 0.012)
 _PARAMETER_ETAS = (0.3, 1.0, 2.0, 5.0)
 _BELIEF = {"f": 0.05, "s": 0.9}
-_POSTERIOR = {"scale_rate": 0.01, "penalty": 0.01, **_BELIEF}
 _PERFECT = grid(rate=(0.05, 0.1, 0.2), boundary_gamma=(0.2, 0.4, 0.6, 0.8), s=0.5)
 
 METHODS = {
@@ -217,17 +209,20 @@ METHODS = {
     "bayesian": Method(
         "Bayesian Soft Reset",
         _bayesian,
-        grid(rate=_RATES, eta=(0.01, 0.02, 0.03, 0.05), **_POSTERIOR),
+        grid(rate=_RATES, eta=(0.01, 0.02, 0.03, 0.05), **_BELIEF),
+    ),
+    "bayesian_default": Method(
+        "bayesian_soft_reset, no setting", _bayesian, grid(rate=0.1, eta=0.03, **_BELIEF)
     ),
     "bayesian_proximal": Method(
         "Bayesian Soft Reset Proximal",
         functools.partial(_bayesian, steps=10),
-        grid(rate=_PROXIMAL_RATES, eta=_TEN_STEP_ETAS, **_POSTERIOR),
+        grid(rate=_PROXIMAL_RATES, eta=_TEN_STEP_ETAS, **_BELIEF),
     ),
     "bayesian_per_parameter": Method(
         "Bayesian Soft Reset Proximal, γ per parameter",
         functools.partial(_bayesian, steps=10, per="parameter"),
-        grid(rate=_PROXIMAL_RATES, eta=(0.03, 0.1, 0.3, 1.0), **_POSTERIOR),
+        grid(rate=_PROXIMAL_RATES, eta=(0.03, 0.1, 0.3, 1.0), **_BELIEF),
     ),
     "perfect": Method("Perfect soft reset, told", _optimizer(_perfect, raise_rate=True), _PERFECT),
     "perfect_same_rate": Method(

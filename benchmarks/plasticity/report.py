@@ -35,6 +35,7 @@ _COLORS = {
     "more_compute": "darkred",
     "proximal": "gold",
     "bayesian": "tab:purple",
+    "bayesian_default": "plum",
     "bayesian_proximal": "magenta",
     "bayesian_per_parameter": "teal",
     "perfect": "tab:red",

@@ -10,7 +10,14 @@ from benchmarks.plasticity.methods import METHODS
 from benchmarks.plasticity.store import Runs
 from benchmarks.plasticity.study import Study
 
-_ELSEWHERE = ("adam", "default_adam", "default_tuned_rate", "perfect", "perfect_same_rate")
+_ELSEWHERE = (
+    "adam",
+    "default_adam",
+    "bayesian_default",
+    "default_tuned_rate",
+    "perfect",
+    "perfect_same_rate",
+)
 COMPARED = tuple(name for name in METHODS if name not in (*_ELSEWHERE, *report.RECYCLERS))
 TITLES = {
     "random_labels": "Random labels, MLP",

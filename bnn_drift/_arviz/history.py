@@ -61,8 +61,8 @@ def _drift(spec: Spec, history: History, labels: Labels) -> Any:
     if history.layer_gamma:
         by_layer = np.stack(list(history.layer_gamma.values()), -1)
         variables["layer_gamma"] = Variable(by_layer, ("step", "layer"))
-    if history.objective is not None:
-        variables["objective"] = Variable(history.objective, ("step", "member"))
+    for name in ("objective", "log_likelihood", "kl") * (history.objective is not None):
+        variables[name] = Variable(getattr(history, name), ("step", "member"))
     for name, dim in _FLAGS.items():
         if (flags := getattr(history, name)) is not None:
             variables[name] = Variable(flags, (dim,))

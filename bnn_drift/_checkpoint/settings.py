@@ -173,7 +173,10 @@ def rebuild(saved: dict[str, Any], model: Model, donor: Spec | None) -> Spec:
 
     for _ in range(np.ndim(saved["prior_scale"])):
         build = jax.vmap(build)
-    return build(rules, _build_inference(saved["inference"], donor), saved["prior_scale"])
+    spec = build(rules, _build_inference(saved["inference"], donor), saved["prior_scale"])
+    if donor is None or saved["inference"].get("optimizer") is None:
+        return spec
+    return dataclasses.replace(spec, batch_size=donor.batch_size, first_scale=donor.first_scale)
 
 
 def _build_inference(saved: dict[str, Any], donor: Spec | None) -> Any:
@@ -184,9 +187,10 @@ def _build_inference(saved: dict[str, Any], donor: Spec | None) -> Any:
         if donor is None or getattr(donor.inference, "optimizer", None) is None:
             raise ValueError(
                 "The saved filter has an Optax optimiser, and a checkpoint holds no code: in "
-                "place of the model, give a Filter with inference=bd.inference.elbo(optimizer=...)"
+                "place of the model, give a Filter with inference=bd.inference.elbo(optimizer=...),"
+                " or the bd.bayesian_soft_reset(...) that was saved"
             )
-        optimizers = {name: getattr(donor.inference, name) for name in OPTIMIZERS}
+        optimizers = {n: getattr(donor.inference, n) for n in (*OPTIMIZERS, "report_objective")}
     return _build_rule(saved, temperature=temperature, **optimizers)
 
 

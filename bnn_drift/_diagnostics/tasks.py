@@ -43,7 +43,7 @@ class Retention:
 
 
 def retention(
-    flt: Filter, state: State, tasks: Iterable[Sequence[Any]], *, batch_size: int = 16
+    flt: Filter, state: State, tasks: Iterable[Sequence[Any]], *, batch_size: int | None = None
 ) -> Retention:
     """Learn tasks one after another, and test on all of them after each.
 
@@ -56,8 +56,8 @@ def retention(
     state : State
     tasks : iterable of (x, y, x_test, y_test)
         Rows as in `Filter.run`. Test rows whose label is NaN do not count.
-    batch_size : int
-        The rows in each step.
+    batch_size : int, optional
+        The rows in each step. The default is 16, or what `bayesian_soft_reset` was given.
 
     Returns
     -------
@@ -95,6 +95,7 @@ def retention(
         return float(np.mean((said.reshape(y.shape) == y)[~np.isnan(y)]))
 
     matrix, scores = [], []
+    batch_size = (spec_of(flt).batch_size or 16) if batch_size is None else batch_size
     for x, y, *_ in tasks:
         state, history = flt.run(state, x, y, batch_size=batch_size)
         scores.append(np.nanmean(history.log_predictive))

@@ -5,6 +5,7 @@ from bnn_drift._filter.filter import Filter, spec_of, with_spec
 from bnn_drift._filter.futures import advance_futures, open_futures
 from bnn_drift._filter.loop import run_behind
 from bnn_drift._filter.members import slices
+from bnn_drift._filter.paper import bayesian_soft_reset
 from bnn_drift._filter.plan import for_model, make_plan
 from bnn_drift._filter.posterior import (
     belief_of,
@@ -29,6 +30,7 @@ __all__ = [
     "Spec",
     "State",
     "advance_futures",
+    "bayesian_soft_reset",
     "belief_of",
     "by_site",
     "check_gaps",

@@ -29,7 +29,13 @@ from bnn_drift._filter.state import State
 from bnn_drift._filter.step.rates import check_rates_fit
 from bnn_drift._filter.summary import summary
 from bnn_drift._filter.trouble import warn_of_doubt, warn_of_scale
-from bnn_drift._filter.validation import check_gaps, check_memory, check_one_state, check_state
+from bnn_drift._filter.validation import (
+    check_batch,
+    check_gaps,
+    check_memory,
+    check_one_state,
+    check_state,
+)
 from bnn_drift._util import Sites, checks, count_rows, is_traced, reduce_with_code
 from bnn_drift.drift import Rule, rate_of
 from bnn_drift.inference import Inference, gauss_newton
@@ -144,7 +150,11 @@ class Filter:
         return rebuilt
 
     def init(
-        self, key: jax.Array, *, samples: Mapping[str, Any] | None = None, scale: ArrayLike = 1.0
+        self,
+        key: jax.Array,
+        *,
+        samples: Mapping[str, Any] | None = None,
+        scale: ArrayLike | None = None,
     ) -> State:
         """Make the first state.
 
@@ -156,14 +166,17 @@ class Filter:
             A warm start, such as ``mcmc.get_samples()``. It moves the posterior, not the prior
             that drift returns to. A network whose weights wander along the chain starts from its
             most typical draw, as unsure of its outputs as the draws are.
-        scale : float
-            Multiplies the starting standard deviations. It is the paper's s.
+        scale : float, optional
+            Multiplies the starting standard deviations. It is the paper's s. The default is 1,
+            or what `bayesian_soft_reset` was given.
 
         Returns
         -------
         State
         """
         checks.key(key)
+        if scale is None:
+            scale = 1.0 if self._spec.first_scale is None else self._spec.first_scale
         checks.scalar("scale", scale)
         checks.positive("scale", scale)
         spec, scale, belief = self._spec, jnp.asarray(scale, float), None
@@ -239,6 +252,7 @@ class Filter:
         """
         x, y = self._checked(state, x, y, mask)
         checks.count("num_samples", num_samples, 0)
+        check_batch(self._spec, len(y))
         return calls.take_step(self._spec, state, x, y, check_gaps(dt, len(y)), num_samples)
 
     def predict(
@@ -289,6 +303,7 @@ class Filter:
         """
         x, y = self._checked(state, x, y, mask)
         checks.count("num_samples", num_samples, 0)
+        check_batch(self._spec, len(y))
         return calls.take_step(self._spec, state, x, y, None, num_samples)
 
     def run(
@@ -297,7 +312,7 @@ class Filter:
         x: Any,
         y: Any = None,
         *,
-        batch_size: int = 1,
+        batch_size: int | None = None,
         dt: ArrayLike = 1.0,
         mask: Any = None,
         num_samples: int = 0,
@@ -318,8 +333,9 @@ class Filter:
         x : array, dict of arrays, or iterable
             As in `step`. Without `y`, an iterable of ``(x, y)`` or ``(x, y, dt)`` chunks of any
             sizes, which gives the same result and never needs the whole stream in memory.
-        batch_size : int
-            The rows in each step; the last may have fewer.
+        batch_size : int, optional
+            The rows in each step; the last may have fewer. The default is 1, or what
+            `bayesian_soft_reset` was given.
         record : sequence of str
             Sites whose posterior to keep along the way, in ``history.path``.
         at : array, shape (inputs, ...), or dict of such arrays, optional
@@ -354,6 +370,7 @@ class Filter:
         """
         check_state(self._spec, state)
         spec, records = self._spec, self._records(record, at)
+        batch_size = (spec.batch_size or 1) if batch_size is None else batch_size
         settings = self._settings(batch_size, num_samples, records, max_records, delay)
         chunked = y is None and loop.is_chunked(x)
         hindsight.check_request(spec, smooth, num_paths, records, chunked)
@@ -576,6 +593,7 @@ class Filter:
         self, batch_size: int, num_samples: int, records: Records, max_records: int, delay: int
     ) -> loop.Settings:
         checks.count("batch_size", batch_size)
+        check_batch(self._spec, batch_size)
         checks.count("num_samples", num_samples, 0)
         checks.count("max_records", max_records)
         checks.count("delay", delay, 0)

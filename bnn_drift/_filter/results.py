@@ -68,8 +68,9 @@ class Info:
     unsettled : Array of bool, shape ()
         Whether the leading member's Gauss-Newton update stopped short of its mode. It then moved
         the mean, and left the variance as it was.
-    objective : Array, shape (members,), or None
-        The tempered ELBO's objective after the update, under ``elbo(report_objective=True)``.
+    objective, log_likelihood, kl : Array, shape (members,), or None
+        `bd.inference.objective` after the update, and its two terms, under `bayesian_soft_reset`
+        or ``elbo(report_objective=True)``. They have seen the targets, so they are no scores.
     rates : dict of Array, or None
         Under `bd.drift.adaptive`, each site's δ per unit of time after the step. It has shape (),
         or that of the site's latents if each has a rate. Several such members count by weight.
@@ -87,6 +88,8 @@ class Info:
     weights: jax.Array
     skipped: jax.Array
     objective: jax.Array | None = None
+    log_likelihood: jax.Array | None = None
+    kl: jax.Array | None = None
     dropped: jax.Array | None = None
     unsettled: jax.Array | None = None
     rates: Sites | None = None

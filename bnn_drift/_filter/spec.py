@@ -53,6 +53,10 @@ class Spec:
     fit: Literal["variational", "exact", "conjugate_gradients"] = static()
     smoothing: Form = static()
     """Of the belief that reads a finished run again."""
+    batch_size: int | None = static(default=None)
+    """The rows of a batch, if the optimisers' rates were set for so many."""
+    first_scale: jax.Array | None = None
+    """What `init` takes for its scale. None stands for 1."""
 
     @property
     def members(self) -> int:

@@ -114,6 +114,14 @@ def check_inference_carry(spec: Spec, state: State) -> None:
     check_carry(held.temperature, lambda b: init(b).temperature, state._belief, "temperature")
 
 
+def check_batch(spec: Spec, rows: int) -> None:
+    if spec.batch_size is not None and rows > spec.batch_size:
+        raise ValueError(
+            f"This filter's rates are set for batches of {spec.batch_size} rows, and {rows} would "
+            f"make its steps too long. Use run, or make the filter with batch_size={rows}."
+        )
+
+
 def check_gaps(dt: Any, rows: int | None = None) -> Any:
     """`dt` as floats: one number, or one for each of so many rows."""
     dtype = jax.dtypes.canonicalize_dtype(float)

@@ -10,7 +10,7 @@ from bnn_drift._math.last_layer import LastLayer
 from bnn_drift._math.layerwise import InLayers, Kronecker, Layerwise, Wiring
 from bnn_drift._math.linalg import matmul, matvec
 from bnn_drift._math.low_rank import LowRank
-from bnn_drift._math.normal_sampler import quick_normal
+from bnn_drift._math.normal_sampler import quick_normal, quick_normal_like
 from bnn_drift._math.quadrature import gauss_hermite, standard_points
 from bnn_drift._math.sensitivity import Elementwise, Joint, Observation, Passage
 from bnn_drift._math.smoother import Backward, Smoothed
@@ -51,6 +51,7 @@ __all__ = [
     "matmul",
     "matvec",
     "quick_normal",
+    "quick_normal_like",
     "standard_points",
     "unflatten",
 ]

@@ -14,6 +14,8 @@ import jax.numpy as jnp
 import numpy as np
 from scipy.special import ndtri
 
+from bnn_drift._util import PyTree
+
 _TABLE_BITS = 14
 _QUANTILES = ndtri((np.arange(2**_TABLE_BITS) + 0.5) / 2**_TABLE_BITS)
 """Equally likely values, out to four standard deviations. Their variance is 0.9999."""
@@ -41,4 +43,13 @@ def quick_normal(key: jax.Array, stream: int, shape: tuple[int, ...]) -> jax.Arr
         .at[index]
         .get(mode="promise_in_bounds", wrap_negative_indices=False)
         .reshape(shape)
+    )
+
+
+def quick_normal_like(key: jax.Array, tree: PyTree) -> PyTree:
+    """Such draws in the shapes and dtypes of a tree."""
+    leaves, structure = jax.tree.flatten(tree)
+    return structure.unflatten(
+        quick_normal(key, stream, leaf.shape).astype(leaf.dtype)
+        for stream, leaf in enumerate(leaves)
     )

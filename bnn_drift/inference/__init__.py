@@ -13,10 +13,11 @@ from bnn_drift.inference._calibration import NOTHING_SEEN as NOTHING_SEEN
 from bnn_drift.inference._calibration import Calibration as Calibration
 from bnn_drift.inference._elbo import Elbo as Elbo
 from bnn_drift.inference._elbo import elbo
-from bnn_drift.inference._elbo import expected_log_likelihood as expected_log_likelihood
 from bnn_drift.inference._gauss_newton import GaussNewton as GaussNewton
 from bnn_drift.inference._gauss_newton import gauss_newton
 from bnn_drift.inference._mode import output_information as output_information
+from bnn_drift.inference._objective import expected_log_likelihood as expected_log_likelihood
+from bnn_drift.inference._objective import objective
 from bnn_drift.inference._replay import Pulls as Pulls
 from bnn_drift.inference._replay import replay as replay
 from bnn_drift.inference._ridge import Ridge as Ridge
@@ -31,4 +32,4 @@ from bnn_drift.inference._temperature import Uniform as Uniform
 from bnn_drift.inference._temperature import VarianceScaled as VarianceScaled
 from bnn_drift.inference._temperature import variance_scaled
 
-__all__ = ["elbo", "gauss_newton", "variance_scaled"]
+__all__ = ["elbo", "gauss_newton", "objective", "variance_scaled"]

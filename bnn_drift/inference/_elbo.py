@@ -1,4 +1,4 @@
-"""The tempered ELBO (eq. 11), minimised by sampling."""
+"""Minimising the tempered ELBO by sampling."""
 
 import dataclasses
 from typing import ClassVar, cast
@@ -9,60 +9,14 @@ import optax
 
 from bnn_drift._likelihoods import Outputs
 from bnn_drift._math import SMALLEST_VARIANCE, Diagonal, Gaussian
-from bnn_drift._util import PyTree, Sites, add_up, all_finite, checks, key_for, pytree, static, take
+from bnn_drift._util import PyTree, Sites, all_finite, checks, key_for, pytree, static, take
 from bnn_drift.inference import _temperature
 from bnn_drift.inference._batch import Batch
 from bnn_drift.inference._evidence import laplace_evidence
+from bnn_drift.inference._objective import terms
 from bnn_drift.inference._rule import Carry, Inference, Prediction, Update
 from bnn_drift.inference._temperature import TemperatureLike
 from bnn_drift.models import Model
-
-
-def objective(
-    model: Model,
-    q: Diagonal,
-    prediction: Diagonal,
-    temperature: Sites | None,
-    batch: Batch,
-    key: jax.Array,
-    num_samples: int,
-    weight: jax.Array | float = 1.0,
-) -> jax.Array:
-    """Eq. 11: F = E_q[−log p(y | x, θ)] + Σᵢ λᵢ KL(qᵢ ‖ predictionᵢ).
-
-    `weight` scales a minibatch up to its whole batch. No `temperature` means λ = 0.
-    """
-    fit = expected_log_likelihood(model, q.mean, q.variance, batch, key, num_samples)
-    kl = 0.0 if temperature is None else tempered_kl(q.mean, q.variance, prediction, temperature)
-    return kl - weight * fit
-
-
-def expected_log_likelihood(
-    model: Model,
-    mean: Sites,
-    variance: Sites,
-    batch: Batch,
-    key: jax.Array,
-    count: int,
-    shared: bool = False,
-) -> jax.Array:
-    """E_q log p(y | x, θ), summed over the observed rows, from `count` draws."""
-    x = model.shield(batch.x, batch.observed)
-    draws, unlearned = model.draw_outputs(mean, variance, x, key, count, shared)
-    return jnp.mean(jax.vmap(lambda eta: batch.log_likelihood(model, eta, unlearned))(draws))
-
-
-def tempered_kl(
-    mean: Sites, variance: Sites, prediction: Diagonal, temperature: Sites
-) -> jax.Array:
-    """Σᵢ λᵢ KL(N(mᵢ, vᵢ) ‖ N(μ̃ᵢ, σ̃ᵢ²))."""
-
-    def site(name: str) -> jax.Array:
-        ratio = variance[name] / prediction.variance[name]
-        square = (mean[name] - prediction.mean[name]) ** 2 / prediction.variance[name]
-        return 0.5 * jnp.sum(temperature[name] * (square + ratio - 1 - jnp.log(ratio)))
-
-    return add_up(site(name) for name in mean)
 
 
 def _square(scale: Sites) -> Sites:
@@ -122,10 +76,11 @@ class Elbo(Inference):
         single = self.num_steps == 1
         own_key = key_for("update", key)
 
-        def gradient(q: Diagonal, key: jax.Array) -> Diagonal:
+        @jax.grad
+        def gradient(q: Diagonal, key: jax.Array) -> jax.Array:
             rows, weight = self._minibatch(batch, key)
-            lam = None if single else temperature
-            return jax.grad(objective, 1)(model, q, start, lam, rows, key, self.num_samples, weight)
+            found = terms(key, model, q, start, rows, temperature, self.num_samples)
+            return (0 if single else found.kl) - weight * found.log_likelihood
 
         if self.optimizer is None:
             result = self._descend_naturally(gradient, start, temperature, own_key), carry.optimizer
@@ -136,7 +91,7 @@ class Elbo(Inference):
         value = None
         if self.report_objective:
             draws = self.num_predictive_samples
-            value = objective(model, q, start, temperature, batch, key_for("objective", key), draws)
+            value = terms(key_for("objective", key), model, q, start, batch, temperature, draws)
         return Update(
             belief=q,
             carry=dataclasses.replace(carry, optimizer=states),
@@ -246,8 +201,8 @@ def elbo(
     num_predictive_samples : int
         Draws behind each score. Few draws make scores noisy and too low.
     report_objective : bool
-        Put the objective's value after each update in ``info.objective``, from
-        `num_predictive_samples` fresh draws. At temperature 1 it is minus the batch's ELBO.
+        Put `objective` after each update in ``info.objective``, and its terms in
+        ``info.log_likelihood`` and ``info.kl``, from `num_predictive_samples` fresh draws.
 
     Returns
     -------

@@ -11,6 +11,7 @@ from bnn_drift._math import Form, Gaussian, Observation
 from bnn_drift._util import PyTree, Sites, padded_size, pytree, static
 from bnn_drift.inference._batch import Batch
 from bnn_drift.inference._calibration import Calibration
+from bnn_drift.inference._objective import Terms
 from bnn_drift.inference._temperature import Temperature
 from bnn_drift.models import Jacobian, Linearization, Model
 
@@ -41,7 +42,7 @@ class Update:
     finite: jax.Array
     unsettled: jax.Array
     """Whether it is known to have stopped short of the minimum."""
-    objective: jax.Array | None = None
+    objective: Terms | None = None
     """Eq. 11 at the new belief, if the rule was asked for it."""
     observation: Observation | None = None
     """What the batch was taken for, if the rule wrote the Jacobian out."""

@@ -8,7 +8,8 @@ import numpy as np
 import optax
 from jax.typing import ArrayLike
 
-from bnn_drift._util import PyTree, checks, is_traced, normal_like
+from bnn_drift._math import quick_normal_like
+from bnn_drift._util import PyTree, checks, is_traced
 from bnn_drift.drift import fill
 from bnn_drift.optim._arguments import as_inner, as_seed, split_seed, unlike_params
 from bnn_drift.optim._gamma import GammaLog, log_gamma
@@ -133,7 +134,7 @@ def shrink_and_perturb(
                 lambda move, now, draw: move + (shrink - 1) * now + noise * draw,
                 updates,
                 picked,
-                normal_like(noise_key, picked),
+                quick_normal_like(noise_key, picked),
             )
         return updates, ShrinkAndPerturbState(inner_state, following)
 

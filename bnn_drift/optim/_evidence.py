@@ -6,7 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from bnn_drift._util import PyTree, key_for, normal_like
+from bnn_drift._math import quick_normal_like
+from bnn_drift._util import PyTree, key_for
 from bnn_drift.drift import Evidence, Layers, Sharing
 
 
@@ -48,7 +49,7 @@ def point_evidence(
     def sample_log_likelihood(
         mean: PyTree, variance: PyTree, key: jax.Array, shared: bool
     ) -> jax.Array:
-        noise = normal_like(key, mean)
+        noise = quick_normal_like(key, mean)
         return -loss(jax.tree.map(lambda m, v, e: m + jnp.sqrt(v) * e, mean, variance, noise))
 
     def log_predictive(forget: PyTree) -> jax.Array:

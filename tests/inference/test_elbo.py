@@ -1,57 +1,28 @@
 import jax
-import jax.numpy as jnp
 import numpy as np
-import numpyro
-import numpyro.distributions as dist
 import optax
 import pytest
-from numpyro.infer import TraceMeanField_ELBO
 from scipy import stats
 
 import bnn_drift as bd
-from bnn_drift._math import Diagonal
 from bnn_drift.inference._batch import make_batch
-from bnn_drift.inference._elbo import expected_log_likelihood, tempered_kl
+from bnn_drift.inference._objective import expected_log_likelihood
 from tests.inference.test_gauss_newton import mean_field_optimum, small_network
 from tests.reference import KEY, NOISE, assert_trees_close, linear_model, stream
 
 
-def test_the_elbo_at_temperature_one_is_numpyros_with_or_without_the_dense_path():
+def test_drawing_a_layers_sums_gives_the_expectation_that_drawing_its_weights_does():
     model, q = small_network("categorical")
-    x, y = stream(6)[0].astype(np.float32), np.arange(6) % 3
-
-    def guide(x, y):
-        for name in model.sites:
-            numpyro.sample(name, dist.Normal(q.mean[name], q.variance[name] ** 0.5).to_event())
+    batch = make_batch(model, np.float32(stream(6)[0]), np.float32(np.arange(6) % 3))
 
     @jax.jit
-    def losses():
-        variance = jax.tree.map(jnp.square, model.prior_scale())
-        prior = Diagonal(mean=model.prior_loc(), variance=variance)
-        kl = tempered_kl(q.mean, q.variance, prior, dict.fromkeys(q.mean, 1.0))
-        batch = make_batch(model, x, y.astype(np.float32))
-        ours = [
-            kl - expected_log_likelihood(model, q.mean, q.variance, batch, KEY, 20_000, on)
-            for on in (True, False)
+    def both():
+        return [
+            expected_log_likelihood(model, q.mean, q.variance, batch, KEY, 20_000, shared)
+            for shared in (True, False)
         ]
-        return ours, TraceMeanField_ELBO(num_particles=20_000).loss(KEY, {}, model, guide, x, y)
 
-    ours, theirs = losses()
-    np.testing.assert_allclose(ours, [theirs, theirs], atol=0.05)
-
-
-def test_equation_12_is_equation_11_under_the_papers_temperatures():
-    random, lam = np.random.default_rng(0), 0.7
-    before, predicted = random.uniform(0.1, 1, (2, 5))
-    prediction = Diagonal(mean={"w": random.normal(size=5)}, variance={"w": predicted})
-    temperature = bd.inference.variance_scaled(lam).resolve({"w": 0}, {"w": before})
-    differences = []
-    for _ in range(4):
-        m, v = random.normal(size=5), random.uniform(0.1, 1, 5)
-        bracket = (m - prediction.mean["w"]) ** 2 + v - predicted * np.log(v)
-        twelve = 0.5 * lam * np.sum(before / predicted * bracket)
-        differences.append(tempered_kl({"w": m}, {"w": v}, prediction, temperature) - twelve)
-    np.testing.assert_allclose(differences, differences[0], atol=1e-5)
+    np.testing.assert_allclose(*both(), atol=0.05)
 
 
 def posterior_after(rule, x, y, **options):

@@ -39,7 +39,7 @@ def report(
     evidence = mixture.mix(
         log_weights, nan_as_impossible(scores.joint(batch.without(lesson.batch.invalid)))
     )
-    weights = jnp.exp(outcome.state._log_weights)
+    weights, terms = jnp.exp(outcome.state._log_weights), outcome.updated.objective
     return Info(
         log_predictive=row_scores(before, scores, batch),
         prediction=mean,
@@ -52,7 +52,9 @@ def report(
         ),
         weights=weights,
         skipped=~outcome.kept.all(),
-        objective=outcome.updated.objective,
+        objective=terms and terms.value,
+        log_likelihood=terms and terms.log_likelihood,
+        kl=terms and terms.kl,
         dropped=lesson.batch.invalid,
         unsettled=outcome.updated.unsettled[jnp.argmax(weights)],
         rates=learned_rates(spec, outcome.state),
