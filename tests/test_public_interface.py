@@ -16,7 +16,7 @@ PUBLIC = {
     "recall transition",
     "inference": "elbo gauss_newton objective variance_scaled",
     "models": "cnn from_module from_numpyro linear mlp",
-    "optim": "hard_reset l2_init layer_gamma shrink_and_perturb soft_reset",
+    "optim": "hard_reset l2_init layer_gamma revive shrink_and_perturb soft_reset",
     "plots": "calibration gamma log_score path predict_update predictions rates retention",
     "river": "Classifier Regressor",
     "streams": "abrupt gradual load_cifar10 load_mnist permuted_pixels random_labels recurring "

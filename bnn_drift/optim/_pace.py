@@ -11,6 +11,8 @@ _USUAL_LIMIT = 0.018
 """The most that a step forgets, as a burst of bad batches looks like a change while it lasts."""
 _IN_STEPS = (0.25, 2.0)
 """Bounds on that limit, in steps of the inner optimiser, which has to learn it all again."""
+_MOST_OWED = 1.0
+"""Resets slow to a halt as their recent sum nears this, since a burst's end looks like a change."""
 _REFUND_RATE = 0.5
 _REFUND_STEPS = 200
 """What was forgotten can be given back for about this many steps."""
@@ -50,6 +52,7 @@ def paced(asked: PyTree, step: PyTree, surprise: PyTree, ledger: PyTree) -> tupl
         # A state from before there was a ledger holds a variance here, and is owed nothing.
         owed = -jnp.minimum(kept, 0) * (1 - 1 / _REFUND_STEPS)
         taken = jnp.minimum(asked, jnp.clip(_USUAL_LIMIT, *(n * step for n in _IN_STEPS)))
+        taken *= jnp.maximum(1 - owed / _MOST_OWED, 0)
         refund = owed * jnp.clip(-_REFUND_RATE * surprise, 0, 1)
         return taken - jnp.expm1(refund), (jnp.log1p(-taken) + refund - owed).astype(kept.dtype)
 

@@ -21,7 +21,7 @@ from bnn_drift.optim._arguments import (
 from bnn_drift.optim._evidence import initial_variance, point_evidence
 from bnn_drift.optim._gamma import GammaLog, imposed_forget, is_known_one, log_gamma
 from bnn_drift.optim._pace import only_drifts, paced, relative_length
-from bnn_drift.optim._revival import revival
+from bnn_drift.optim._revival import ReviveState, revive
 from bnn_drift.optim._selection import Mask, Selection, check_mask, select_leaves
 
 
@@ -62,8 +62,8 @@ def soft_reset(
         Any optimiser, learning rate included. Gradient clipping belongs in here.
     drift : rule, optional
         One rule from `bd.drift`. The default learns γ per layer from the gradient that you
-        pass, with nothing to tune. It forgets no faster than `inner` can learn, and draws dead
-        units back to their initial weights. `bd.drift.linearized` is one pass as well.
+        pass, with nothing to tune. It forgets no faster than `inner` can learn, and wraps
+        `inner` in `revive`. `bd.drift.linearized` is one pass as well.
         `bd.drift.gradient` is the paper's rule: it needs ``value_fn``, and takes the step with
         the gradient at θ̃.
     proximal_steps : int, optional
@@ -107,7 +107,7 @@ def soft_reset(
     checks.one_of("prior_mean", prior_mean, ("init", "zero"))
     checks.one_of("raise_rate", raise_rate, (True, False))
     check_mask(mask)
-    rule = rule.with_defaults("optimizer")
+    rule, reviving = rule.with_defaults("optimizer"), revive(inner, mask=mask)
 
     def init(params: PyTree) -> SoftResetState:
         chosen = select_leaves(params, mask)
@@ -158,12 +158,19 @@ def soft_reset(
             unmoved = unlike_params(log_gamma(chosen, fill(0.0, picked)), params)
             return updates, state._replace(inner_state=inner_state, gamma=unmoved)
 
+        def inner_step(slope: PyTree, inner_state: PyTree, at: PyTree) -> tuple[PyTree, PyTree]:
+            if drift is not None or gamma is not None:
+                return wrapped.update(slope, inner_state, at, **extra_args)
+            shared = ReviveState(inner_state, state.anchor)  # so that θ₀ is stored once
+            move, shared = reviving.update(slope, shared, at, **extra_args)
+            return move, shared.inner_state
+
         planned = None
         if gamma is None:
             forget, state = learn(state, chosen, grads, params, loss)
             if drift is None:
-                planned = wrapped.update(grads, state.inner_state, params, **extra_args)
-                forget, state = _safeguarded(forget, state, chosen, grads, params, *planned)
+                planned = inner_step(grads, state.inner_state, params)
+                forget, state = _safeguarded(forget, state, chosen, params, *planned)
         else:
             forget = imposed_forget(gamma, chosen, params)
         # Not f·(θ₀ − θ): XLA would share that difference with the rule by writing it to memory.
@@ -176,7 +183,7 @@ def soft_reset(
             return chosen.change(jnp.multiply, move, widening) if raise_rate else move, inner_state
 
         def step(slope: PyTree, inner_state: PyTree, at: PyTree) -> tuple[PyTree, PyTree]:
-            return widened(*wrapped.update(slope, inner_state, at, **extra_args))
+            return widened(*inner_step(slope, inner_state, at))
 
         def proximal_step(carry: tuple[PyTree, PyTree], _: None) -> tuple[Any, None]:
             moved, inner_state = carry
@@ -209,13 +216,12 @@ def _safeguarded(
     asked: PyTree,
     state: SoftResetState,
     chosen: Selection,
-    grads: PyTree,
     params: PyTree,
     move: PyTree,
     inner_state: optax.OptState,
 ) -> tuple[PyTree, SoftResetState]:
     """The default rule's 1 − γ, once it is known how far the inner optimiser means to `move`."""
-    grads, params, move = map(chosen.pick, (grads, params, move))
+    params, move = map(chosen.pick, (params, move))
     learned = jax.tree.map(jnp.subtract, params, state.anchor)
     forget, ledger = paced(
         asked,
@@ -223,8 +229,7 @@ def _safeguarded(
         Surprise.level(state.carry),
         state.initial_variance,
     )
-    revived = revival(grads, relative_length(move, params, chosen.layers), chosen.layers)
-    forget = jax.tree.map(lambda a, b: _number_or(a + b, jnp.zeros(())), forget, revived)
+    forget = jax.tree.map(_number_or, forget, fill(0.0, forget))
     ledger = jax.tree.map(_number_or, ledger, state.initial_variance)
     forget = optax.tree.where(only_drifts(move, inner_state), asked, forget)
     return forget, state._replace(initial_variance=ledger)

@@ -9,7 +9,7 @@ import pytest
 from flax import nnx, serialization
 
 import bnn_drift as bd
-from bnn_drift.optim import hard_reset, l2_init, shrink_and_perturb, soft_reset
+from bnn_drift.optim import hard_reset, l2_init, revive, shrink_and_perturb, soft_reset
 
 
 def sampled(inner, steps=1, per="layer", **options):
@@ -26,12 +26,13 @@ OPTIMIZERS = {
     "proximal": lambda inner, **kw: sampled(
         inner, 2, "parameter", proximal_steps=2, proximal_penalty=0.1, **kw
     ),
+    "revive": revive,
     "l2_init": lambda inner, **kw: l2_init(inner, 1e-3, **kw),
     "shrink_and_perturb": lambda inner, **kw: shrink_and_perturb(inner, 0.999, 1e-3, **kw),
     "hard_reset": lambda inner, **kw: hard_reset(inner, every=2, **kw),
     "hard_reset_last": lambda inner, **kw: hard_reset(inner, every=2, layers="last", **kw),
 }
-WITHOUT_GAMMA = ("l2_init", "shrink_and_perturb")
+WITHOUT_GAMMA = ("revive", "l2_init", "shrink_and_perturb")
 each = pytest.mark.parametrize("name", OPTIMIZERS)
 
 

@@ -94,14 +94,15 @@ def test_what_a_burst_took_is_given_back_faster_than_it_is_learned():
     assert gamma.max() <= 1
 
 
+@pytest.mark.parametrize("wrap", [bd.optim.soft_reset, bd.optim.revive])
 @pytest.mark.parametrize("units_first", [False, True], ids=["Flax", "Equinox"])
-def test_a_silent_unit_returns_and_an_unused_head_stays(units_first):
+def test_a_silent_unit_returns_and_an_unused_head_stays(units_first, wrap):
     def network(weights, bias, head):
         layer = {"w": weights.T if units_first else weights, "b": bias}
         return {"body": layer, "head": jax.tree.map(lambda leaf: head + 0 * leaf, layer)}
 
     ones, alive = jnp.ones((2, 3)), jnp.array([1.0, 0.0, 1.0])
-    tx = bd.optim.soft_reset(optax.sgd(0.01))
+    tx = wrap(optax.sgd(0.01))
     state = tx.init(network(ones, ones[0], 1.0))
     # Rows whose slopes partly cancel in the last unit's bias, as one row's cannot.
     grads = network(-ones * alive, -jnp.array([1.0, 0.0, 0.2]), 0.0)
@@ -119,7 +120,28 @@ def test_a_unit_that_is_silent_on_a_single_row_is_hardly_moved():
     grads = {"body": {"w": jnp.outer(row, slopes), "b": slopes}}
     tx = bd.optim.soft_reset(optax.sgd(0.01))
     updates, _ = tx.update(grads, tx.init(initial), optax.tree.scale(3.0, initial))
-    assert -0.0005 < updates["body"]["b"][1] < 0
+    assert np.all((updates["body"]["w"][:, 1] > -0.0005) & (updates["body"]["w"][:, 1] < 0))
+    assert 0 < updates["body"]["b"][1] < 0.001
+
+
+def test_a_dead_unit_fires_again_under_single_rows():
+    x = jax.random.uniform(jax.random.key(0), (4000, 2))
+    first = {"body": {"w": jnp.ones((2, 3)), "b": jnp.zeros(3)}}
+    params = {"body": {"w": jnp.ones((2, 3)), "b": jnp.array([0.0, -3.0, 0.0])}}
+
+    def activity(params, x):
+        return jax.nn.relu(x @ params["body"]["w"] + params["body"]["b"])
+
+    def trained(tx):
+        def step(carry, row):
+            grads = jax.grad(lambda p: (activity(p, row).sum() - 2 - jnp.sin(40 * row[0])) ** 2)
+            updates, state = tx.update(grads(carry[0]), carry[1], carry[0])
+            return (optax.apply_updates(carry[0], updates), state), None
+
+        return jax.lax.scan(step, (params, tx.init(first)), x)[0][0]
+
+    assert not activity(trained(optax.sgd(0.02)), x)[:, 1].any()
+    assert np.mean(activity(trained(bd.optim.revive(optax.sgd(0.02))), x)[:, 1] > 0) > 0.1
 
 
 def test_a_state_of_the_first_release_restores_and_goes_on():
@@ -129,3 +151,15 @@ def test_a_state_of_the_first_release_restores_and_goes_on():
     params, state, expected = serialization.from_bytes((params, tx.init(params), params), stored)
     updates, _ = tx.update(jax.tree.map(lambda leaf: leaf - 5, params), state, params)
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-5), updates, expected)
+
+
+def test_resets_in_quick_succession_are_bounded():
+    tx = bd.optim.soft_reset(optax.sgd(0.01))
+
+    def step(state, slope):  # the layer stays far from its start, and the data pull it back
+        _, state = tx.update(slope * jnp.ones(4), state, jnp.ones(4))
+        return state, bd.optim.layer_gamma(state)["params"]
+
+    slopes = jnp.where(jnp.arange(1100) < 1000, (-1.0) ** jnp.arange(1100), 20.0)
+    gamma = jax.lax.scan(step, tx.init(jnp.zeros(4)), slopes)[1]
+    assert np.exp(-1.5) < np.prod(gamma[1000:]) < 0.5
