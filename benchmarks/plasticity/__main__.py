@@ -20,6 +20,7 @@ EXPERIMENTS = {
     "target": target.run,
     "rivals": comparisons.rivals,
     "fading": comparisons.fading,
+    "single-rows": comparisons.single_rows,
     "regime": comparisons.regime,
     "variants": variants.run,
     "perfect": sweeps.perfect,

@@ -30,6 +30,11 @@ def fading(study: Study) -> report.Report:
     return _compare(study, {"long_permuted": "Permuted pixels, a long run"}, (*RIVALS, *DEFAULTS))
 
 
+def single_rows(study: Study) -> report.Report:
+    """The same methods on a few of those permutations, one row at a time."""
+    return _compare(study, {"single_rows": "Permuted pixels, single rows"}, (*RIVALS, *DEFAULTS))
+
+
 def regime(study: Study) -> report.Report:
     """The paper's methods on random labels, for the --size and --epochs given."""
     return _compare(study, {"target": "Random labels"}, _PAPERS)

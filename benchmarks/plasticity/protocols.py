@@ -44,8 +44,8 @@ class Protocol:
 
     @property
     def rate_unit(self) -> float:
-        """What a rate of 1 in a grid stands for. A squared error on one row needs short steps."""
-        return 0.1 if self.is_regression else 1.0
+        """What a rate of 1 in a grid stands for. A single row needs short steps."""
+        return 0.1 if self.batch_size == 1 else 1.0
 
     def loss(self, output: jax.Array, y: jax.Array) -> jax.Array:
         if self.is_regression:
@@ -72,13 +72,15 @@ def _size(
     mlp: Protocol, *, short: int, real: Any, cnn: Any, long: Any, slow: Any
 ) -> dict[str, Protocol]:
     """The claims are checked on all of `mlp`'s tasks. Wide sweeps stop after `short` tasks."""
+    permuted = dataclasses.replace(mlp, stream="permuted_pixels", epochs=1, **long)
     return {
         "target": mlp,
         "random_labels": dataclasses.replace(mlp, tasks=short),
         "permuted_pixels": dataclasses.replace(mlp, stream="permuted_pixels", **real),
         "unchanging": dataclasses.replace(mlp, stream="unchanging", **real),
         "random_labels_cnn": dataclasses.replace(mlp, tasks=short, **cnn),
-        "long_permuted": dataclasses.replace(mlp, stream="permuted_pixels", epochs=1, **long),
+        "long_permuted": permuted,
+        "single_rows": dataclasses.replace(permuted, tasks=short, batch_size=1),
         "slow_regression": Protocol(
             stream="regression", epochs=1, batch_size=1, hidden=(5,), **slow
         ),

@@ -15,6 +15,7 @@ from benchmarks.plasticity import slow_regression
 from benchmarks.plasticity.learners import Learner
 from benchmarks.plasticity.methods import METHODS, Settings
 from benchmarks.plasticity.protocols import NUM_CLASSES, Protocol, task_batches
+from bnn_drift._util import take
 
 GAMMA_BINS = 64
 """Each task's γ is averaged over at most this many stretches of steps."""
@@ -72,6 +73,10 @@ class Training:
         over_settings = jax.vmap(self._train, (0, 0, None, None, None, by_period, by_period))
         over_seeds = jax.vmap(over_settings, (0, None, 0, 0, 0, 0, 0))
         with _TRACING:
+            if jax.tree.leaves(state)[0].shape[:2] == (1, 1) and by_period is None:
+                # On a CPU, `vmap` over one run takes up to twice as long as the run.
+                alone = take(state, (0, 0)), *take((settings, keys, x, rows, y, boundary), 0)
+                return take(self._train(*alone), (None, None))
             return over_seeds(state, settings, keys, x, rows, y, boundary)
 
     def _train(
