@@ -6,13 +6,13 @@ from pathlib import Path
 from benchmarks._table import Table
 from benchmarks.speed.cliffs import cliffs
 from benchmarks.speed.growth import scale
-from benchmarks.speed.rows import river
+from benchmarks.speed.rows import mean_field, river
 from benchmarks.speed.sizes import sizes
 from benchmarks.speed.throughput import throughput
 from benchmarks.speed.training import elbo, gauss_newton, soft_reset
 from benchmarks.speed.waiting import waiting
 
-PARTS = river, sizes, cliffs, waiting, elbo, gauss_newton, soft_reset, throughput, scale
+PARTS = river, mean_field, sizes, cliffs, waiting, elbo, gauss_newton, soft_reset, throughput, scale
 
 
 def main() -> None:

@@ -48,7 +48,10 @@ class Cell(NamedTuple):
 
     def filter(self) -> bd.Filter:
         covariance: Any = self.covariance
-        return bd.Filter(self._model(), inference=bd.inference.gauss_newton(covariance))
+        if covariance == "default":
+            return bd.Filter(self._model())
+        rules = [own.plain() for own in bd.drift.auto()]
+        return bd.Filter(self._model(), rules, bd.inference.gauss_newton(covariance))
 
     def _model(self) -> Any:
         likelihood: Any = self.likelihood

@@ -1,4 +1,4 @@
-"""The default filter against River's forest for the same task, on the same rows, one at a time."""
+"""Filters against River's forest for the same task, on the same rows, one at a time."""
 
 import argparse
 import functools
@@ -29,8 +29,16 @@ def _forest(likelihood: str, rows: list[_river.Row], y: np.ndarray) -> np.ndarra
 
 
 def river(table: Table, options: argparse.Namespace) -> None:
-    for likelihood in LIKELIHOODS:
-        cell = Cell(likelihood)
+    _race(table, options, [Cell(own, covariance="default") for own in ("gaussian", "bernoulli")])
+
+
+def mean_field(table: Table, options: argparse.Namespace) -> None:
+    _race(table, options, [Cell(own) for own in LIKELIHOODS])
+
+
+def _race(table: Table, options: argparse.Namespace, filters: list[Cell]) -> None:
+    for cell in filters:
+        likelihood = cell.likelihood
         flt, (x, y) = cell.filter(), cell.rows(ROWS)
         given = flt.init(jax.random.key(0)), x, y
         works = [
@@ -43,8 +51,9 @@ def river(table: Table, options: argparse.Namespace) -> None:
 
         forest = f"River's forest {'classifier' if likelihood in _CLASSIFYING else 'regressor'}"
         ratio, cells = peer.median / ours.median, cells_of(ROWS, peer, ours)
+        aim = 1 if cell.covariance == "default" else 8 if likelihood == "bernoulli" else 4
         cells = [f"run, {likelihood}, a row", forest, *cells, f"{ratio:.1f}× faster"]
-        table.row(*cells, value=ratio, low=8 if likelihood == "bernoulli" else 4)
+        table.row(*cells, value=ratio, low=aim)
         for own in live:
             ratio, cells = own.median / peer.median, cells_of(ROWS, peer, own)
             cells = [f"step, {likelihood}", forest, *cells, f"{ratio:.1f}× the time"]

@@ -1,3 +1,4 @@
+import dataclasses
 import json
 from pathlib import Path
 
@@ -6,7 +7,7 @@ import numpy as np
 import pytest
 
 import benchmarks.plasticity
-from benchmarks.plasticity import learners, target
+from benchmarks.plasticity import learners, paper, target
 from benchmarks.plasticity.__main__ import EXPERIMENTS, main
 from benchmarks.plasticity.methods import METHODS
 from benchmarks.plasticity.protocols import SIZES, task_batches
@@ -116,6 +117,43 @@ def test_budgets_are_equal_and_recorded_settings_come_from_them():
     for by_method in tuned.values():
         for method, settings in by_method.items():
             assert settings in METHODS[method].grid
+
+
+def test_the_papers_experiments_are_stored_and_redrawn_with_no_data(
+    command, tmp_path, capsys, monkeypatch
+):
+    small = dataclasses.replace(
+        paper.EXPERIMENTS["permuted"], protocol=SMOKE["target"], tuning_tasks=2
+    )
+    monkeypatch.setitem(paper.EXPERIMENTS, "permuted", small)
+    files = ["--results", str(tmp_path / "paper.json"), "--out", str(tmp_path)]
+    paper.main(
+        [
+            *files,
+            "--experiments",
+            "permuted",
+            "--methods",
+            "sgd",
+            "--mnist",
+            str(tmp_path / "mnist.npz"),
+        ]
+    )
+    trained, figure = capsys.readouterr().out, tmp_path / "paper-permuted.png"
+    figure.unlink()
+    monkeypatch.setattr(Training, "train_task", None)
+    paper.main(files)
+    assert "| Online SGD | 0." in trained == capsys.readouterr().out
+    assert figure.exists()
+
+
+def test_the_papers_stored_results_are_whole_and_equally_tuned():
+    for name, results in json.loads(paper.RESULTS.read_bytes()).items():
+        experiment = paper.EXPERIMENTS[name]
+        assert len({len(own) for own in experiment.grids.values()} - {1}) == 1
+        assert results.keys() == experiment.grids.keys()
+        for method, found in results.items():
+            assert found["setting"] in experiment.grids[method]
+            assert np.shape(found["accuracy"]) == (experiment.seeds, experiment.protocol.tasks)
 
 
 def test_claims_can_fail():

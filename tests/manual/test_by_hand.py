@@ -1,4 +1,7 @@
-"""The page that builds the method by hand gives the library's numbers."""
+"""The manual's way from the paper's equations to the library."""
+
+import operator
+import re
 
 import jax
 import numpy as np
@@ -37,3 +40,12 @@ def test_with_the_same_draws_the_page_and_the_library_agree_to_rounding(monkeypa
     assert_trees_close(
         (belief, gamma), ((found.mean, found.scale), history.layer_gamma["output"]), 2e-5
     )
+
+
+def test_each_equation_leads_to_a_function_and_a_test_that_exist():
+    text = (ROOT / "docs/method.md").read_text(encoding="utf-8")
+    rows = re.findall(r"\| `bd\.([\w.]+)`.*\| `(\S+)::(\w+)` \|", text)
+    assert len(rows) == 10
+    for function, file, test in rows:
+        assert callable(operator.attrgetter(function)(bd))
+        assert f"def {test}(" in (ROOT / "tests" / file).read_text(encoding="utf-8")
