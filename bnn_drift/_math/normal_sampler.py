@@ -49,7 +49,5 @@ def quick_normal(key: jax.Array, stream: int, shape: tuple[int, ...]) -> jax.Arr
 def quick_normal_like(key: jax.Array, tree: PyTree) -> PyTree:
     """Such draws in the shapes and dtypes of a tree."""
     leaves, structure = jax.tree.flatten(tree)
-    return structure.unflatten(
-        quick_normal(key, stream, leaf.shape).astype(leaf.dtype)
-        for stream, leaf in enumerate(leaves)
-    )
+    draws = [quick_normal(key, n, leaf.shape).astype(leaf.dtype) for n, leaf in enumerate(leaves)]
+    return jax.tree.unflatten(structure, draws)

@@ -66,6 +66,17 @@ def test_the_default_filter_fits_one_kernel_with_every_likelihood(likelihood):
     assert fused.is_plain(program_of_a_step(bd.Filter(model)))
 
 
+def test_the_default_loop_of_a_small_regression_is_short_enough_for_one_kernel(monkeypatch):
+    def measure(jaxpr):
+        raise InterruptedError(operations(jaxpr))  # before anything is compiled
+
+    monkeypatch.setattr(fused, "is_plain", measure)
+    flt = bd.Filter(bd.models.linear(5))
+    with pytest.raises(InterruptedError) as found:
+        flt.run(flt.init(KEY), np.ones((4, 5)), np.ones(4))
+    assert found.value.args[0] <= fused._MOST_EQUATIONS
+
+
 def test_a_factorisation_is_not_asked_to_fit_one_kernel():
     assert not fused.is_plain(jax.make_jaxpr(jax.numpy.linalg.cholesky)(np.eye(9)).jaxpr)
 

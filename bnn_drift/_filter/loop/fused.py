@@ -23,8 +23,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 _MOST_SLOPES = 2**12
 """Of all a batch's outputs. With more, the arithmetic is worth a library's products."""
-_MOST_EQUATIONS = 5000
-"""The time to compile one kernel grows much faster than its length, to minutes at twice this."""
+_MOST_EQUATIONS = 6500
+"""The time to compile one kernel grows much faster than its length, to minutes at 10,000."""
 _PRODUCTS_ALONE = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT,LIBRARY_FUSION_TYPE_INDIVIDUAL_CONVOLUTION"
 _PLAIN = frozenset(
     """abs acos add add_any and argmax argmin asin asinh atan atan2 atanh bitcast_convert_type
