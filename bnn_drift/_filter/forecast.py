@@ -15,7 +15,7 @@ from bnn_drift._filter.state import State
 from bnn_drift._filter.step import mixture
 from bnn_drift._filter.step.scores import calibrated
 from bnn_drift._likelihoods import Outputs
-from bnn_drift._util import PyTree, along_rows, take
+from bnn_drift._util import PyTree, along_rows, key_for, take, where_rows
 from bnn_drift.inference import Calibration
 
 
@@ -36,15 +36,25 @@ def forecast(
         tangent, rows = spec.inference.linearizes, (x, take(variances, member))
         return targets_ahead(spec, state, draw, member, keys, rows, dt, tangent, noise)
 
+    def paths(members: jax.Array) -> PyTree:
+        return map_draws(spec.model, targets, state, members, path_key, x)
+
     members = choose_members(state._log_weights, member_key, num_samples, None)
-    return map_draws(spec.model, targets, state, members, path_key, x)
+    found = paths(members)
+    if (forgotten := mixture.has_forgotten(spec, state, variances)) is None:
+        return found
+    willing = jax.random.bernoulli(key_for("paths", key), mixture.DEFERRED, (num_samples, 1))
+    defers = forgotten[members] & willing
+    still = jax.lax.cond(defers.any(), paths, lambda _: found, jnp.full_like(members, spec.still))
+    return jax.vmap(where_rows)(defers, still, found)
 
 
 @compiled()
 def moments(spec: Spec, state: State, x: PyTree, dt: jax.Array) -> Moments:
-    model, log_weights = spec.model, state._log_weights
+    model = spec.model
 
     def of_row(outputs: Outputs, calibration: Calibration | None) -> Moments:
+        log_weights = mixture.row_weights(spec, state, outputs.total_variance)
         outputs = each(functools.partial(calibrated, model.likelihood), calibration, outputs)
         mean, noise, parameter = mixture.moments(model, log_weights, outputs)
         entropy, information = mixture.entropies(model, log_weights, outputs)

@@ -32,6 +32,8 @@ _MOST_OPERATIONS, _MOST_FOR_A_NETWORK = 2**29, 2**22
 _LAYER_FLOATS_FOR_EACH, _MOST_LAYER_FLOATS = 32, 10_000_000
 """In a member's layer covariances: for each parameter, and in all."""
 _PAST_BELIEFS, _FEW_PARAMETERS, _MOST_RECALLED = (8, 4), 16, 2000
+_MOST_FOR_ONE_TASK = 1000
+"""A smaller network has little room for old tasks, and its bands gain from slow drift."""
 _WIDEST_SHARED, _USUAL_BATCH = 160, 128
 _MOST_VARIATIONAL, _MOST_WRITTEN_OUT = 400, 1500
 """Parameters, for each way to `fit`."""
@@ -85,6 +87,7 @@ def make_plan(
         calibrate=calibrate,
         memory=memory,
         corrections=_corrections(model, inference) if calibrate else (),
+        holds_tasks=layout.tethers and model.size > _MOST_FOR_ONE_TASK,
         trusts_start=model.pretrained,
         identifiable=not model.is_network,
         entangled=layout.paced and any(own - {name} for name, own in model.interactions.items()),

@@ -40,6 +40,8 @@ class Spec:
     """The rows in the reservoir."""
     corrections: tuple[str, ...] = static()
     """The parts of each member's `Calibration`."""
+    holds_tasks: bool = static()
+    """Whether a network has room for old tasks, so that the mixture guards their answers."""
     trusts_start: bool = static()
     """Whether θ₀ is taken to predict well, until the stream says otherwise."""
     identifiable: bool = static()

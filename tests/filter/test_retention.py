@@ -33,6 +33,21 @@ def test_new_inputs_leave_old_answers():
     assert table.matrix[-1, 0] == pytest.approx(expected)
 
 
+def test_a_network_that_must_drift_to_learn_more_still_answers_old_tasks():
+    orders = [np.random.default_rng(seed).permutation(64) for seed in range(6)]
+    table = bd.retention(FILTER, FILTER.init(KEY), [task(X[:, own], Y) for own in orders])
+    assert table.mean > 0.78
+    x, y, state = X[-256:, orders[0]], Y[-256:], table.state
+    _, history = FILTER.run(state, x[:16], y[:16], batch_size=16)
+    assert state._log_weights.argmax() > 0  # the leader is not the member that holds still
+    shares = FILTER.moments(state, x).mean[:16]
+    drawn = FILTER.forecast(KEY, state, x[:8], 2000, noise=False).mean(0)
+    assert abs(history.prediction - shares).max() < 0.01
+    assert abs(drawn - shares[:8]).sum(1).mean() < 0.15
+    expected = shares[np.arange(16), y[:16]]
+    assert abs(np.exp(history.log_predictive) - expected).mean() < 0.03
+
+
 def test_only_familiar_inputs_can_cause_a_restart():
     flt = bd.Filter(NETWORK, bd.drift.recall(size=1))
     state, _ = flt.run(flt.init(KEY), X[:1280], Y[:1280], batch_size=128)

@@ -66,4 +66,4 @@ def predict_only(spec: Spec, state: State, delta: jax.Array | None, dt: jax.Arra
 def score_only(spec: Spec, state: State, x: PyTree, y: jax.Array, dt: jax.Array) -> jax.Array:
     batch = make_batch(spec.model, x, y)
     foreseen = predict.predict(spec, state, gamma_before(spec, state, total_gap(dt)), batch.x)
-    return report.row_scores(state, scores.score(spec, state, foreseen, batch), batch)
+    return report.row_scores(spec, state, scores.score(spec, state, foreseen, batch), batch)

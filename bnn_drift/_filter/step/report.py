@@ -29,7 +29,7 @@ def report(
     def if_usable(per_row: PyTree) -> PyTree:
         return jax.tree.map(lambda rows: where_rows(batch.usable, rows, jnp.nan), per_row)
 
-    model, log_weights = spec.model, before._log_weights
+    model, log_weights = spec.model, mixture.row_weights(spec, before, scores.total_variance)
     mean, noise, parameter = map(if_usable, mixture.moments(model, log_weights, scores.outputs))
     draws = None
     if num_samples:
@@ -37,11 +37,11 @@ def report(
         draws = mixture.draw_targets(model, log_weights, scores.outputs, key, num_samples)
         draws = jax.vmap(if_usable)(draws)
     evidence = mixture.mix(
-        log_weights, nan_as_impossible(scores.joint(batch.without(lesson.batch.invalid)))
+        before._log_weights, nan_as_impossible(scores.joint(batch.without(lesson.batch.invalid)))
     )
     weights, terms = jnp.exp(outcome.state._log_weights), outcome.updated.objective
     return Info(
-        log_predictive=row_scores(before, scores, batch),
+        log_predictive=row_scores(spec, before, scores, batch),
         prediction=mean,
         noise_variance=noise,
         parameter_variance=parameter,
@@ -62,9 +62,10 @@ def report(
     )
 
 
-def row_scores(state: State, scores: Scores, batch: Batch) -> jax.Array:
+def row_scores(spec: Spec, state: State, scores: Scores, batch: Batch) -> jax.Array:
     """The mixture's log density of each row; NaN where there is none."""
-    mixed = mixture.mix(state._log_weights, nan_as_impossible(scores.rows))
+    log_weights = mixture.row_weights(spec, state, scores.total_variance)
+    mixed = mixture.mix(log_weights, nan_as_impossible(scores.rows))
     usable = batch.observed & ~jnp.isnan(scores.rows).all(0)
     return jnp.where(usable, mixed, jnp.nan)
 
