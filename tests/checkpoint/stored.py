@@ -157,3 +157,8 @@ VERSION_2 = {
     "large-network": (large_network, X, LABELS),
     "pretrained": (pretrained, X, Y),
 }
+
+
+def small_classifier():
+    """Behind ``version-4/stored-rows.ckpt``, with ``memory=8`` and the labels ``Y > 0``."""
+    return bd.models.mlp(2, hidden=(4,), likelihood="bernoulli")

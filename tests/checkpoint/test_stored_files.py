@@ -125,3 +125,12 @@ def test_a_version_3_default_filter_opens_with_its_early_rows():
     np.testing.assert_array_equal(state._early.y[: stored.LEARNED, 0], y[: stored.LEARNED])
     for answer, values in stored.answers(flt, state, x, y, False).items():
         np.testing.assert_allclose(values, then[answer], 2e-3, 2e-4, err_msg=answer)
+
+
+def test_a_version_4_network_opens_with_its_layers_and_stored_rows():
+    path, y = FOLDER.with_name("version-4") / "stored-rows.ckpt", stored.Y > 0
+    flt = bd.load_filter(path, stored.small_classifier())
+    state, then = bd.load(path, flt), bd.load_extra(path)
+    assert np.isin(state._reservoir.x, np.float32(stored.X[: stored.LEARNED])).all()
+    for answer, values in stored.answers(flt, state, stored.X, y, False).items():
+        np.testing.assert_allclose(values, then[answer], 2e-3, 2e-4, err_msg=answer)
