@@ -35,7 +35,7 @@ def main(argv: Sequence[str] | None = None) -> None:
             cells.append(f"{ratios[-1]:.2f} ({alone:.3g})")
         print(f"| {problem} | {optimizer} | {' | '.join(cells)} |", flush=True)
     passed = np.less_equal(ratios, LIMIT)
-    print(f"\n{passed.sum()} of {len(ratios)} are at most {LIMIT}.")
+    print(f"\n{passed.sum()} of {len(ratios)} are at most {LIMIT}. The worst is {max(ratios):.3f}.")
 
 
 if __name__ == "__main__":

@@ -52,7 +52,6 @@ def _one_step(low: float, high: float) -> dict[str, list[Settings]]:
 
 _TEN_STEPS = grid(rate=(0.003, 0.01), eta=(0.001, 0.003), f=0.05, s=0.9)
 _PAPER = SIZES["paper"]
-_SMALLER: dict[str, Any] = {"batch_size": 32, "stride": 2}
 EXPERIMENTS = {
     "permuted": Experiment(
         "Permuted MNIST", "mnist", _PAPER["permuted_pixels"], 3, 10, _one_step(0.03, 0.1)
@@ -60,7 +59,7 @@ EXPERIMENTS = {
     "random-mnist": Experiment(
         "Random-label MNIST",
         "mnist",
-        dataclasses.replace(_PAPER["target"], images=1024, tasks=25, **_SMALLER),
+        dataclasses.replace(_PAPER["target"], tasks=25),
         2,
         3,
         _one_step(0.1, 0.2),
@@ -68,7 +67,9 @@ EXPERIMENTS = {
     "random-cifar": Experiment(
         "Random-label CIFAR-10",
         "cifar10",
-        dataclasses.replace(_PAPER["random_labels_cnn"], images=256, tasks=10, **_SMALLER),
+        dataclasses.replace(
+            _PAPER["random_labels_cnn"], images=1024, tasks=10, batch_size=32, stride=2
+        ),
         1,
         2,
         _one_step(0.1, 0.2),
@@ -76,9 +77,9 @@ EXPERIMENTS = {
     "proximal": Experiment(
         "Permuted MNIST, ten steps a batch",
         "mnist",
-        dataclasses.replace(_PAPER["permuted_pixels"], tasks=5),
+        dataclasses.replace(_PAPER["permuted_pixels"], tasks=10),
         1,
-        1,
+        2,
         {
             "ten_steps": grid(rate=(0.001, 0.003, 0.01, 0.03)),
             "proximal": [{**own, "penalty": 0.01} for own in _TEN_STEPS],
