@@ -85,7 +85,7 @@ def results(found):
 def test_the_default_filter_tracks_redrawn_weights():
     model = bd.models.linear(tracking.FEATURES, noise=tracking.NOISE, bias=False)
     oracle, loss, coverage = tracking.measure(bd.Filter(model), "redrawn", 2000, seed=0)
-    assert 0 < loss - oracle <= tracking.TARGETS["redrawn"][1]
+    assert 0 < loss - oracle <= tracking.TARGETS["redrawn"][0]
     assert 0.87 <= coverage <= 0.93
 
 
@@ -139,7 +139,7 @@ def test_river_races_on_our_rows_and_our_task(likelihood, monkeypatch, fixed_rac
     monkeypatch.setattr(rows, "LIKELIHOODS", [likelihood])
     monkeypatch.setattr(rows, "ROWS", 20)
     fixed_race(rows, 5.0, 1.0, 5.0)
-    rows.river(Table(), ONCE)
+    rows.mean_field(Table(), ONCE)
 
     kinds, features, targets = zip(*theirs, strict=True)
     classes = likelihood in ("bernoulli", "categorical")
@@ -174,7 +174,7 @@ def test_a_race_by_rows_is_judged_by_its_times(monkeypatch, fixed_race, printed)
     monkeypatch.setattr(rows, "LIKELIHOODS", ["bernoulli"])
     monkeypatch.setattr(rows, "ROWS", 20)
     fixed_race(rows, 10.0, 1.0, 20.0)
-    rows.river(Table(), ONCE)
+    rows.mean_field(Table(), ONCE)
     assert results(printed()) == [("10.0× faster", "yes"), ("2.0× the time", "NO")]
 
     monkeypatch.setattr(cliffs, "grid", lambda: [cliffs.Cell("bernoulli")])
