@@ -295,7 +295,8 @@ def test_the_format_covers_every_field():
     ]
     spec = bd.Filter(linear())._spec
     derived = {"model", "layers", "corrections", "trusts_start", "identifiable", "fit", "smoothing"}
-    derived |= {"entangled", "revisits", "caveat"}
+    derived |= {"entangled", "revisits", "caveat", "holds_tasks"}
+    derived |= {"batch_size", "first_scale"}  # which come with the optimisers' code
     as_drift_and_widths = {"groups", "sizes", "width", "copies"}
     assert fields(spec) - derived - as_drift_and_widths <= set(settings.describe(spec))
 

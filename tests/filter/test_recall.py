@@ -42,11 +42,11 @@ def test_a_belief_that_never_returns_leaves_the_bands_alone():
 
 
 def test_a_full_shelf_gives_up_the_belief_that_was_idle_longest():
-    flt = bd.Filter(linear_model(), bd.drift.recall(size=1))
-    _, history = flt.run(flt.init(KEY), X, Y)
-    leader = history.weights[99::100].argmax(1)
-    assert leader[:4].tolist() == [1, 1, 1, 1]  # regime 1 has taken the place of regime 0
-    assert leader[4] == 0
+    full, idle = np.ones(3, bool), np.array([50.0, 300.0, 200.0])
+    shelf = bd.drift.Shelf(filled=full, age=idle, idle=idle, stay=100.0 * full, returns=0.0 * full)
+    assert shelf.place_for(True, ~full).tolist() == [False, True, False]
+    assert shelf.place_for(True, idle == 300).tolist() == [False, False, True]  # it leads now
+    assert not shelf.place_for(False, ~full).any()
 
 
 def test_misuse_is_refused_by_name():

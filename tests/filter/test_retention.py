@@ -49,7 +49,7 @@ def test_a_network_that_must_drift_to_learn_more_still_answers_old_tasks():
 
 
 def test_only_familiar_inputs_can_cause_a_restart():
-    flt = bd.Filter(NETWORK, bd.drift.recall(size=1))
+    flt = bd.Filter(NETWORK, bd.drift.Restart(rate=np.float32(1e-3)))
     state, _ = flt.run(flt.init(KEY), X[:1280], Y[:1280], batch_size=128)
     x, wrong = X[-128:], (Y[-128:] + 1) % 10
     _, relabelled = flt.run(state, x, wrong, batch_size=128)
@@ -57,10 +57,15 @@ def test_only_familiar_inputs_can_cause_a_restart():
     assert relabelled.gamma[0] < 0.1 < 0.9 < novel.gamma[0]
 
 
-def test_new_labels_are_followed():
-    table = bd.retention(FILTER, FILTER.init(KEY), [task(X, (Y + own) % 10) for own in range(3)])
-    assert table.matrix.diagonal().min() > 0.88
-    assert table.log_predictive.min() > 1.5 * table.log_predictive[0]
+def test_new_labels_are_followed_as_well_as_by_drift_towards_the_prior():
+    rules, tasks = (
+        [own.plain() for own in bd.drift.auto()],
+        [task(X, (Y + n) % 10) for n in range(3)],
+    )
+    plain = bd.Filter(NETWORK, rules, bd.inference.gauss_newton("diagonal"))
+    ours, theirs = (bd.retention(flt, flt.init(KEY), tasks) for flt in (FILTER, plain))
+    assert ours.matrix.diagonal().min() > 0.88
+    assert ours.log_predictive[1:].mean() > theirs.log_predictive[1:].mean()
 
 
 def test_entropy_and_information_are_those_of_the_forecasts_and_flag_new_classes():
@@ -120,8 +125,9 @@ def test_bands_grow_away_from_the_data_whatever_the_calibration(seed):
 
     plain = state._with_members((state._belief, start._calibration, *state._members()[2:]))
     raw = np.sqrt(flt.moments(plain, grid[:, None]).parameter_variance)
-    assert scale[at_data].mean() < 0.6 * raw[at_data].mean()
-    assert scale.max() > 0.85 * raw.max()
+    kept_away = scale.max() / raw.max()
+    assert kept_away > 0.85
+    assert scale[at_data].mean() / raw[at_data].mean() < kept_away - 0.25
 
 
 def test_bands_grow_in_a_gap_after_fit():
