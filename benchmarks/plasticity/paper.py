@@ -59,7 +59,7 @@ EXPERIMENTS = {
     "random-mnist": Experiment(
         "Random-label MNIST",
         "mnist",
-        dataclasses.replace(_PAPER["target"], tasks=25),
+        dataclasses.replace(_PAPER["target"], images=2048, tasks=25, batch_size=64),
         2,
         3,
         _one_step(0.1, 0.2),
