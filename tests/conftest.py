@@ -5,8 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from bnn_drift._tables import Format, Roles
-from bnn_drift._tables.reader import read
+from bnn_drift._reading import Format, Roles, read
 
 
 @pytest.fixture(scope="session")
@@ -15,12 +14,11 @@ def read_rows(tmp_path_factory):
     root = tmp_path_factory.mktemp("reader")
 
     def read_rows(content, target="y", schema=None, **options):
-        scratch = Path(tempfile.mkdtemp(dir=root))
-        path = scratch / "table.csv"
+        path = Path(tempfile.mkdtemp(dir=root), "table.csv")
         path.write_bytes(content.encode() if isinstance(content, str) else content)
         names = {field.name for field in dataclasses.fields(Format)} & set(options)
         spelling = Format(**{name: options.pop(name) for name in names})
-        return read(str(path), scratch, spelling, schema or Roles(target=target, **options))
+        return read(str(path), spelling, schema or Roles(target=target, **options))
 
     return read_rows
 

@@ -9,7 +9,7 @@ from threadpoolctl import threadpool_limits
 
 from bnn_drift._cli.arguments import parser
 from bnn_drift._cli.cache import drop_damaged_entry
-from bnn_drift._tables import UserError
+from bnn_drift._reading import UserError
 
 
 def main(argv: Sequence[str] | None = None) -> int:

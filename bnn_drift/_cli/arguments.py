@@ -6,15 +6,8 @@ from pathlib import Path
 from typing import Any
 
 import bnn_drift as bd
-from bnn_drift._tables import (
-    CONVERTERS,
-    COVARIANCES,
-    CYCLES,
-    DATE_ORDERS,
-    DRIFT_RULES,
-    LIKELIHOODS,
-    UserError,
-)
+from bnn_drift._reading import DATE_ORDERS, UserError
+from bnn_drift._tables import CONVERTERS, COVARIANCES, CYCLES, DRIFT_RULES, LIKELIHOODS
 
 _EXAMPLES = """\
 examples:

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 import bnn_drift as bd
 from bnn_drift._cli.cache import reuse_compiled_code
-from bnn_drift._tables import UserError
+from bnn_drift._reading import UserError
 
 _BEFORE, _AFTER, _WINDOW = 3000, 500, 250
 _NOISE = 0.15

@@ -9,7 +9,8 @@ from pathlib import Path
 
 import filelock
 
-from bnn_drift._tables import UserError, layout
+from bnn_drift._reading import UserError
+from bnn_drift._tables import layout
 
 PREDICTIONS, SUMMARY, REPORT = "predictions.csv", "summary.json", "report.png"
 POSTERIOR, CHECKPOINT = "posterior.nc", layout.CHECKPOINT

@@ -14,7 +14,8 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 
 import bnn_drift as bd
-from bnn_drift._tables import Predictor, Schema, Scores
+from bnn_drift._reading import Schema
+from bnn_drift._tables import Predictor, Scores
 
 # Names and labels are the user's text: "cost in $ or US$" is not a formula.
 _PLAIN_TEXT: Any = {"text.parse_math": False, "text.usetex": False}
@@ -42,7 +43,7 @@ def _is_timed(schema: Schema, scores: Scores) -> bool:
 
 
 def _on_axis(schema: Schema, scores: Scores, at: np.ndarray) -> np.ndarray:
-    dated = schema.dated and scores.has_all_times
+    dated = schema.shows_dates and scores.has_all_times
     return (at * 1e3).astype(np.int64).astype("datetime64[ms]") if dated else at
 
 
@@ -55,7 +56,7 @@ def _curve(
 
 def _label_time(ax: Axes, schema: Schema, scores: Scores) -> None:
     ax.set_xlabel(_short(schema.time or "") if _is_timed(schema, scores) else "row")
-    if schema.dated and scores.has_all_times:
+    if schema.shows_dates and scores.has_all_times:
         ax.xaxis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=7))
         ax.xaxis.set_major_formatter(ConciseDateFormatter(locator))
     else:

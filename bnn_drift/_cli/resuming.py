@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from bnn_drift._tables import Roles, Schema, Settings, UserError, among, as_lags, describe
-from bnn_drift._tables.reader import label_key, name_key
+from bnn_drift._reading import Roles, Schema, UserError, label_key, name_key
+from bnn_drift._tables import Settings, among, as_lags, describe
 
 
 def refuse_changes(options: dict[str, Any], schema: Schema, settings: Settings) -> None:

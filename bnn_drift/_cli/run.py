@@ -1,15 +1,8 @@
 """``bnn-drift run``: filter a table a stretch at a time, with a checkpoint after each."""
 
 import argparse
-import contextlib
 import dataclasses
 import json
-import signal
-import sys
-import tempfile
-import threading
-from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 from tqdm import tqdm
@@ -18,25 +11,16 @@ from bnn_drift._cli import folder, sheet
 from bnn_drift._cli.cache import reuse_compiled_code
 from bnn_drift._cli.report import write_posterior, write_report
 from bnn_drift._cli.resuming import refuse_changes
-from bnn_drift._tables import (
-    Learner,
-    Predictions,
-    Record,
-    UserError,
-    checked,
-    describe,
-    in_words,
-    layout,
-    note,
-)
+from bnn_drift._reading import UserError, note
+from bnn_drift._tables import Learner, Predictions, Record, checked, describe, in_words, layout
 from bnn_drift._util import replacing
 
 
 def run(args: argparse.Namespace) -> None:
     folder.check_usable(args.out, resume=args.resume, overwrite=args.overwrite)
-    with _tidy_on_terminate(), folder.locked(args.out), tempfile.TemporaryDirectory() as scratch:
+    with folder.locked(args.out):
         reuse_compiled_code()
-        _FolderLearner(args).run_file(args.file, Path(scratch))
+        _FolderLearner(args).run_file(args.file)
 
 
 class _FolderLearner(Learner):
@@ -55,8 +39,8 @@ class _FolderLearner(Learner):
             if record.bookmark and (self._out / folder.PREDICTIONS).exists():
                 self._bookmark = record.bookmark
 
-    def run_file(self, file: str, scratch: Path) -> None:
-        record, rows, start = self._open(file, scratch)
+    def run_file(self, file: str) -> None:
+        record, rows, start, _ = self._open(file)
         print(describe(rows.schema, record.predictor.settings), flush=True)
         if self._record is None:
             # An earlier run is removed only now that the file and the settings have proved good.
@@ -113,13 +97,3 @@ class _FolderLearner(Learner):
         with replacing(self._out / folder.SUMMARY) as file:
             file.write(json.dumps(summary, indent=2, allow_nan=False).encode() + b"\n")
         return summary
-
-
-@contextlib.contextmanager
-def _tidy_on_terminate() -> Iterator[None]:
-    """Let a plain kill unwind, so that the scratch copy of the data is removed."""
-    with contextlib.ExitStack() as stack:
-        if threading.current_thread() is threading.main_thread():
-            before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-            stack.callback(signal.signal, signal.SIGTERM, before)
-        yield

@@ -1,6 +1,7 @@
 """The text of predictions.csv."""
 
 import csv
+import datetime
 import io
 import math
 import re
@@ -8,7 +9,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from bnn_drift._tables import Predictions, Schema, labels_of, no_columns
+from bnn_drift._reading import Schema
+from bnn_drift._tables import Predictions, labels_of, no_columns
 
 _FORMULA = re.compile(r"(?![-+]?\d+(\.\d+)?$)[-+=@\t\r＝＋－＠]")
 _DIGITS = {"row": 15, "time": 15, "target": 15, "gamma": 7}
@@ -25,16 +27,28 @@ def header(schema: Schema) -> bytes:
 
 
 def lines(said: Predictions, schema: Schema) -> bytes:
-    columns = [_cells(name, values, schema) for name, values in said.columns(schema).items()]
-    return _csv(zip(*columns, strict=True))
+    found = said.columns(schema)
+    if schema.shows_dates:
+        found["time"] = _dates(found["time"], None if schema.zone is None else said.offset)
+    return _csv(zip(*(_cells(name, own, schema) for name, own in found.items()), strict=True))
+
+
+def _dates(moments: np.ndarray, offsets: np.ndarray | None) -> np.ndarray:
+    """In ISO 8601, by the local clock."""
+    local = moments if offsets is None else moments + offsets.astype("timedelta64[s]")
+    texts = [text.removesuffix(".000000") for text in np.datetime_as_string(local).tolist()]
+    if offsets is None:
+        return np.array(texts)
+    zones = (datetime.timezone(datetime.timedelta(seconds=own)) for own in offsets.tolist())
+    return np.char.add(texts, [datetime.time(tzinfo=zone).isoformat()[8:] for zone in zones])
 
 
 def _cells(name: str, values: np.ndarray, schema: Schema) -> Iterable[str]:
     if labels := labels_of(schema, name):
         texts = np.array([*map(as_text, labels), ""], object)
         return texts[np.nan_to_num(values, nan=-1).astype(int)]
-    if values.dtype.kind == "M":
-        return [text.removesuffix(".000000") for text in np.datetime_as_string(values).tolist()]
+    if values.dtype.kind == "U":
+        return values
     digits = _DIGITS.get(name, 6)
     return ["" if math.isnan(value) else f"{value + 0.0:.{digits}g}" for value in values.tolist()]
 

@@ -13,6 +13,7 @@ import numpy as np
 _Data = dict[str, Any]
 
 _TIME, _TARGET = 0, 1
+_SCORE, _BASELINE, _RECENT_TIME = 1, 2, 4
 _ADDED_MEASURES = 3
 _ENTRY_WIDTH = 9
 _RECENT_TARGETS = 200
@@ -108,15 +109,37 @@ def _joined(series: list[_Data]) -> _Data:
 
 def _from_layout_2(run: _Data) -> _Data:
     """A run that the first release began was read by that release's rules, as revision 1."""
-    schema, ledger = run["schema"] | {"unspelled": {}}, run["ledger"]
-    if schema.pop("revision") == 1:
+    schema, ledger = run["schema"] | {"unspelled": {}, "zone": None}, run["ledger"]
+    is_first = schema.pop("revision") == 1
+    if is_first:
         labels = schema["categories"] | {schema["target"]: schema["classes"]}
         schema["unspelled"] = {name: len(known) for name, known in labels.items()}
         schema["missing"] = [*schema["missing"], *_ALWAYS_GAPS]
         # The checksums are of rows as they were read then, and -999.0 was no gap to --missing -999.
         # Only the targets were kept, so only they can be read again.
-        ledger = ledger | {"targets": _checksums(_last_targets(run))}
-    return run | {"command_line": 3, "schema": schema, "ledger": ledger}
+        ledger = ledger | {"tail": ledger["tail"][: None if schema["time"] is None else 0]}
+    ledger = ledger | {"targets": _checksums(_last_targets(run) if is_first else np.zeros(0))}
+    if not ledger["open_rows"].size:
+        ledger = ledger | {"open_rows": run["pending"][:0]}
+    if schema["time"] is not None:
+        ledger = ledger | _timetable(ledger, run)
+    own, baseline = run["scores"]["bins"][:, [_SCORE, _BASELINE], 1].sum(axis=0)
+    scores = run["scores"] | {"holes": int(max(baseline - own, 0))}
+    return run | {"command_line": 3, "schema": schema, "ledger": ledger, "scores": scores}
+
+
+def _timetable(ledger: _Data, run: _Data) -> _Data:
+    """Layout 2 knew which series had a row at the last time, and whether any time came twice."""
+    tail = ledger["tail"]
+    gaps = np.diff(run["scores"]["recent"][:, _RECENT_TIME])
+    # A run of layout 1 kept no times, so its ties must be taken to be usual.
+    tied = ledger["has_ties"] * np.sum((gaps == 0) | np.isnan(gaps))
+    return {
+        "forgotten": 0 if len(tail) == ledger["run_rows"] else None,
+        "closing": np.pad(ledger["closing"], [(0, 0), (0, 2)], constant_values=-1),
+        "ties": np.tile([len(gaps) + 1, tied, 0], (max(len(run["schema"]["series"]), 1), 1)),
+        "awaited": run["pending"][:0],
+    }
 
 
 def _last_targets(run: _Data) -> np.ndarray:

@@ -1,18 +1,8 @@
-"""Tables: `Learner`, and what the command line and River's estimators need of its parts.
-
-The package `reader` is imported on its own, since it brings in pandas and PyArrow.
-"""
+"""Tables: `Learner`, and what the command line and River's estimators need of its parts."""
 
 from bnn_drift._tables import layout
-from bnn_drift._tables.columns import FEATURES, TARGET, TIME, Schema
-from bnn_drift._tables.errors import Note, UserError, in_python, note
 from bnn_drift._tables.growing import GrowingPredictor
 from bnn_drift._tables.learner import Learner
-from bnn_drift._tables.options import (
-    DATE_ORDERS,
-    Format,
-    Roles,
-)
 from bnn_drift._tables.plan import among, describe
 from bnn_drift._tables.predictions import Predictions, labels_of, no_columns
 from bnn_drift._tables.predictor import Predictor
@@ -26,32 +16,21 @@ __all__ = [
     "CONVERTERS",
     "COVARIANCES",
     "CYCLES",
-    "DATE_ORDERS",
     "DRIFT_RULES",
-    "FEATURES",
     "LIKELIHOODS",
-    "TARGET",
-    "TIME",
-    "Format",
     "GrowingPredictor",
     "Learner",
-    "Note",
     "Predictions",
     "Predictor",
     "Record",
-    "Roles",
-    "Schema",
     "Scores",
     "Settings",
-    "UserError",
     "among",
     "as_lags",
     "checked",
     "describe",
-    "in_python",
     "in_words",
     "labels_of",
     "layout",
     "no_columns",
-    "note",
 ]

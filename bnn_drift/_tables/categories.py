@@ -5,7 +5,7 @@ import hashlib
 
 import numpy as np
 
-from bnn_drift._tables.options import MAX_CATEGORIES
+from bnn_drift._reading import MAX_CATEGORIES
 
 # The network's shape must not depend on how many categories the future holds.
 CATEGORY_WIDTH = 16

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from bnn_drift._reading import TARGET, TIME, Schema
 from bnn_drift._tables import lags, seasons
 from bnn_drift._tables.categories import category_vectors
 from bnn_drift._tables.clock import Timing, read_clock
-from bnn_drift._tables.columns import FEATURES, TARGET, TIME, Schema
 from bnn_drift._tables.memory import RAW, RECORD, VALUE, Sources, recall
 from bnn_drift._tables.prototypes import affinities
 from bnn_drift._tables.settings import Settings
@@ -84,20 +84,21 @@ def encode(
     block: np.ndarray, schema: Schema, settings: Settings, past: dict[str, Any]
 ) -> tuple[Encoded, dict[str, Any]]:
     """Encode rows, given what was returned with the rows before them, or {} at the start."""
-    numeric, codes = np.split(block[:, FEATURES], [len(schema.numeric)], axis=1)
+    numeric, codes = np.split(block[:, schema.features], [len(schema.numeric)], axis=1)
     codes = np.nan_to_num(codes, nan=-1).astype(int)
-    series = schema.series_of(block)
+    series = None if schema.group is None else schema.series_of(block)
     time = None if schema.time is None else block[:, TIME]
     timing, clock = read_clock(time, series, len(block), settings, past.get("clock", {}))
     sources, memory = recall(
         block[:, TARGET], timing, schema.task, schema.dated, settings, past.get("series", [])
     )
     features = standardize(numeric, past.get("features"))
+    local = timing.time + schema.offsets_of(block)
     given = np.hstack(
         [
             features.values,
             category_vectors()[codes].reshape(len(block), -1),
-            seasons.calendar(timing.time, timing.spacing, settings.calendar, schema.dated),
+            seasons.calendar(local, timing.spacing, settings.calendar, schema.dated),
         ]
     )
     if not (given.size or settings.lags):  # a model needs one input

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from bnn_drift._filter import State, advance_futures, open_futures, spec_of
-from bnn_drift._tables.columns import TARGET, TIME
+from bnn_drift._reading import TARGET, TIME
 from bnn_drift._tables.features import Encoded, encode
 from bnn_drift._tables.memory import LOC, VALUE, as_value
 from bnn_drift._tables.predictions import Predictions, of_classes, of_draws
@@ -31,7 +31,8 @@ def forecast(predictor: Predictor, block: np.ndarray, paths: int = 0) -> Predict
     return Predictions(
         number=timing.number,
         known=timing.known,
-        time=block[:, TIME],
+        time=predictor.schema.as_given(block[:, TIME]),
+        offset=predictor.schema.offsets_of(block),
         dt=timing.dt,
         series=timing.series,
         **dict.fromkeys(("target", "baseline", "seasonal_baseline", "log_loss", "gamma"), unknown),

@@ -8,9 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from bnn_drift._tables.columns import TARGET, Schema
-from bnn_drift._tables.errors import UserError, in_python
-from bnn_drift._tables.options import MAX_CATEGORIES, MAX_CLASSES, MAX_COLUMNS
+from bnn_drift._reading import (
+    MAX_CATEGORIES,
+    MAX_CLASSES,
+    MAX_COLUMNS,
+    TARGET,
+    Schema,
+    UserError,
+    in_python,
+)
 from bnn_drift._tables.plan import roles_for, settings_for
 from bnn_drift._tables.predictor import Predictor
 from bnn_drift._tables.values import checked

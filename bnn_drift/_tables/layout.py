@@ -7,13 +7,11 @@ import jax
 import numpy as np
 
 from bnn_drift import _checkpoint, _migrations
-from bnn_drift._tables.columns import Schema
-from bnn_drift._tables.errors import UserError
-from bnn_drift._tables.ledger import Ledger
+from bnn_drift._reading import Schema, UserError
 from bnn_drift._tables.memory import blank_series
 from bnn_drift._tables.network import build_model
 from bnn_drift._tables.predictor import Predictor
-from bnn_drift._tables.record import Record
+from bnn_drift._tables.record import Record, ledger_for
 from bnn_drift._tables.scores import Scores
 from bnn_drift._tables.settings import Settings
 
@@ -23,13 +21,18 @@ _VERSION = 3
 # The layout's names. They stay, whatever the classes and their fields come to be called.
 _FIELDS = {
     "schema": "target task classes numeric categories ignored missing time dated decimal "
-    "date_order group series unspelled percent date_digits latest_time time_step",
+    "date_order group series unspelled percent date_digits latest_time time_step zone",
     "settings": "likelihood hidden drift covariance batch_size time_unit seed lags calendar "
     "horizon network",
-    "scores": "rows bin_width bins calibration recent tame",
+    "scores": "rows bin_width bins calibration recent tame holes",
     "ledger": "run_rows run_checksum file_name file_length file_rows file_checksum openings "
-    "open_rows inherited tail targets closing has_ties",
+    "open_rows inherited tail targets",
 }
+_TIMED = _FIELDS | {"ledger": "run_rows open_rows tail forgotten closing ties file_name awaited"}
+
+
+def _fields(time: str | None) -> dict[str, list[str]]:
+    return {name: keys.split() for name, keys in (_FIELDS if time is None else _TIMED).items()}
 
 
 def save(path: Path, record: Record) -> None:
@@ -37,8 +40,8 @@ def save(path: Path, record: Record) -> None:
     extra = {
         "command_line": _VERSION,
         **{
-            name: {key: getattr(parts[name], key) for key in keys.split()}
-            for name, keys in _FIELDS.items()
+            name: {key: getattr(parts[name], key) for key in keys}
+            for name, keys in _fields(predictor.schema.time).items()
         },
         "past": predictor.past | {"series": _joined(predictor.past.get("series", []))},
         "pending": record.pending,
@@ -56,7 +59,8 @@ def load(path: Path) -> Record:
     extra = _migrations.upgrade_run(extra)
     extra["past"]["series"] = _parted(extra["past"]["series"])
     parts = {
-        name: {key: extra[name][key] for key in keys.split()} for name, keys in _FIELDS.items()
+        name: {key: extra[name][key] for key in keys}
+        for name, keys in _fields(extra["schema"]["time"]).items()
     }
     schema, settings = Schema(**parts["schema"]), Settings(**parts["settings"])
     flt = _checkpoint.load_filter(path, build_model(schema, settings))
@@ -67,7 +71,7 @@ def load(path: Path) -> Record:
         ),
         pending=extra["pending"],
         scores=Scores(**parts["scores"]),
-        ledger=Ledger(**parts["ledger"]),
+        ledger=ledger_for(schema)(**parts["ledger"]),
         bookmark=extra["bookmark"],
     )
 

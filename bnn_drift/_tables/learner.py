@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import tempfile
 import time as clock
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
@@ -13,10 +12,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bnn_drift._filter import Filter, State
+from bnn_drift._reading import Format, Rows, UserError, in_python, note, read
 from bnn_drift._tables import layout, plan
-from bnn_drift._tables.errors import UserError, in_python, note
-from bnn_drift._tables.options import Format
-from bnn_drift._tables.predictions import Predictions, no_columns
+from bnn_drift._tables.predictions import Predictions
 from bnn_drift._tables.predictor import Predictor
 from bnn_drift._tables.record import Record
 from bnn_drift._tables.values import checked, whole
@@ -24,8 +22,6 @@ from bnn_drift._tables.verdict import defeat, in_words
 
 if TYPE_CHECKING:
     import pandas as pd
-
-    from bnn_drift._tables.reader import Rows
 
 _FIRST_STRETCH, _LONGEST_STRETCH, _MOST_CELLS = 256, 4096, 2**17
 _MOST_PATHS, _ROWS_TO_JUDGE = 10_000, 200
@@ -126,8 +122,8 @@ class Learner:
     def run(self, table: Any) -> pd.DataFrame:
         """Predict each row from the rows before it, and then learn from it.
 
-        Each call carries on from the last. Leading rows that were learned before are skipped,
-        with a warning. A call that fails or is interrupted leaves the learner as it was.
+        Each call carries on from the last. Rows that were learned before are skipped, with a
+        warning. A call that fails or is interrupted leaves the learner as it was.
 
         Parameters
         ----------
@@ -146,17 +142,17 @@ class Learner:
         ValueError
             If the table cannot be read with certainty. The message names the row and the remedy.
         """
-        from bnn_drift._tables.output import as_frame
+        from bnn_drift._tables.output import as_frame, with_offsets
 
-        with in_python(), tempfile.TemporaryDirectory() as scratch:
-            record, rows, start = self._open(table, Path(scratch))
-            parts = [no_columns(rows.schema)]
+        with in_python():
+            record, rows, start, sources = self._open(table)
+            parts = []
             for later, said, _ in self._stretches(record, rows, start):
                 record = later
-                parts += [said.columns(rows.schema)] if said else []
+                parts += [with_offsets(said, rows.schema)] if said else []
             ended, said = record.conclude()
-            parts += [said.columns(rows.schema)] if said else []
-            found = as_frame(parts, table, rows, start)
+            parts += [with_offsets(said, rows.schema)] if said else []
+            found = as_frame(parts, table, rows, np.append(sources, np.arange(start, rows.count)))
             if len(found) >= _ROWS_TO_JUDGE and (sentence := defeat(ended.summary())):
                 note(sentence)
         self._record, self._ended = record, ended
@@ -181,22 +177,22 @@ class Learner:
         pandas.DataFrame
             As from `run`, without the columns that need a target.
         """
-        from bnn_drift._tables.output import as_frame
+        from bnn_drift._tables.output import as_frame, with_offsets
 
         record = self._started()
-        with in_python(), tempfile.TemporaryDirectory() as scratch:
+        with in_python():
             try:
                 paths = whole(0, _MOST_PATHS)(paths)
             except UserError as error:
                 raise UserError(f"paths: {error}") from None
-            rows = self._read(future, Path(scratch), record.predictor.schema, need_target=False)
+            rows = self._read(future, record.predictor.schema, need_target=False)
             said = record.forecast(rows, paths)
-            columns = said.columns(rows.schema)
+            columns = with_offsets(said, rows.schema)
             for name in ("target", "log_loss", "gamma", "outlier"):
                 del columns[name]
             assert said.draws is not None
             columns |= {f"path_{index + 1}": said.draws[:, index] for index in range(paths)}
-            return as_frame([columns], future, rows, 0)
+            return as_frame([columns], future, rows, np.arange(rows.count))
 
     def summary(self) -> dict[str, Any]:
         """The scores of all rows so far, beside two baselines'. ``print(learner)`` words them.
@@ -256,26 +252,23 @@ class Learner:
         predictor = self._record.predictor
         return f"{plan.describe(predictor.schema, predictor.settings)}\n{in_words(self.summary())}"
 
-    def _read(self, table: Any, scratch: Path, meaning: Any, *, need_target: bool = True) -> Rows:
-        from bnn_drift._tables.reader import read  # late, as it brings in pandas and PyArrow
-
+    def _read(self, table: Any, meaning: Any, *, need_target: bool = True) -> Rows:
         spelling = Format(**plan.among(self._options, Format))
-        return read(table, scratch, spelling, meaning, need_target=need_target)
+        return read(table, spelling, meaning, need_target=need_target)
 
-    def _open(self, table: Any, scratch: Path) -> tuple[Record, Rows, int]:
-        """Check a table. Returns a record that is ready for it, its rows, and the first new one."""
+    def _open(self, table: Any) -> tuple[Record, Rows, int, np.ndarray]:
+        """Check a table. Returns its rows, between the results of `Record.turn_to`."""
         record = self._record
         if record is None:
             roles = plan.roles_for(self._options)
-            rows = self._read(table, scratch, roles)
+            rows = self._read(table, roles)
             settings = plan.settings_for(rows.schema, roles, self._options)
-            predictor = Predictor.start(rows.schema, settings)
-            record = Record(predictor=predictor, pending=np.zeros((0, rows.width)))
+            record = Record.start(Predictor.start(rows.schema, settings))
         else:
-            rows = self._read(table, scratch, record.predictor.schema)
+            rows = self._read(table, record.predictor.schema)
         name = os.fspath(table) if isinstance(table, str | os.PathLike) else "-"
-        record, start = record.turn_to(rows, name)
-        return record, rows, start
+        record, start, sources = record.turn_to(rows, name)
+        return record, rows, start, sources
 
     @staticmethod
     def _stretches(
@@ -283,11 +276,12 @@ class Learner:
     ) -> Iterator[tuple[Record, Predictions | None, int]]:
         """Take in rows from `start` on. Yields each stretch's record, predictions and length."""
         longest = min(_LONGEST_STRETCH, _MOST_CELLS // rows.width)
-        size = min(_FIRST_STRETCH, longest)
-        while start < rows.count:
-            began = clock.monotonic()
-            block = next(rows.blocks(max(size, record.predictor.settings.batch_size), start))
-            record, said = record.take(block)
+        size, is_last = min(_FIRST_STRETCH, longest), False
+        while not is_last:  # at least once, as the table may have settled open rows
+            began, length = clock.monotonic(), max(size, record.predictor.settings.batch_size)
+            block, following = np.split(rows.between(start, start + length + 1), [length])
+            record, said = record.take(block, following)
+            is_last = not len(following)
             yield record, said, len(block)
             start += len(block)
             # The results do not depend on the stretches, so they follow the machine's speed.

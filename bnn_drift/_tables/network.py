@@ -5,8 +5,7 @@ from typing import Any
 
 from bnn_drift import drift, inference, models
 from bnn_drift._filter import Filter
-from bnn_drift._tables.columns import Schema
-from bnn_drift._tables.errors import UserError
+from bnn_drift._reading import Schema, UserError
 from bnn_drift._tables.features import widths
 from bnn_drift._tables.settings import LIKELIHOODS, Settings
 

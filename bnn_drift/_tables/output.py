@@ -1,15 +1,15 @@
 """Predictions as a pandas frame."""
 
+import datetime
 import re
-from typing import TYPE_CHECKING, Any
+import zoneinfo
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bnn_drift._tables.predictions import labels_of
-
-if TYPE_CHECKING:
-    from bnn_drift._tables.reader import Rows
+from bnn_drift._reading import Rows, Schema
+from bnn_drift._tables.predictions import Predictions, labels_of, no_columns
 
 _TYPES = (
     (r"True|False", "True".__eq__, "boolean"),
@@ -18,22 +18,49 @@ _TYPES = (
 )
 
 
-def as_frame(
-    parts: list[dict[str, np.ndarray]], source: Any, rows: "Rows", start: int
-) -> pd.DataFrame:
-    """A line for each of the table's rows from `start` on, in its own order and with its index.
+def with_offsets(said: Predictions, schema: Schema) -> dict[str, np.ndarray]:
+    return said.columns(schema) | {"offset": said.offset}
 
-    `parts` may begin with rows of earlier tables, which are left out.
+
+def as_frame(
+    parts: list[dict[str, np.ndarray]], source: Any, rows: Rows, wanted: np.ndarray
+) -> pd.DataFrame:
+    """Lines for some of the table's rows, in its own order and with its index.
+
+    `wanted` says which of `rows` each of the last predictions is for. -1 is for none.
     """
-    positions = rows.positions()[start:]
-    order, columns = np.argsort(positions), {}
+    parts = parts or [no_columns(rows.schema) | {"offset": np.zeros(0)}]
+    positions = rows.positions()[wanted[wanted >= 0]]
+    chosen, columns = (np.flatnonzero(wanted >= 0) - len(wanted))[np.argsort(positions)], {}
     for name in parts[0]:
-        values = np.concatenate([part[name] for part in parts])
-        values = values[len(values) - len(order) :][order]
+        values = np.concatenate([part[name] for part in parts])[chosen]
         labels = labels_of(rows.schema, "target" if name.startswith("path_") else name)
         columns[name] = _labelled(values, labels) if labels else values
+    offsets = columns.pop("offset")
+    if rows.schema.shows_dates and (rows.zone or rows.schema.zone):
+        moments = pd.DatetimeIndex(columns["time"], tz="UTC")
+        columns["time"] = moments.tz_convert(
+            rows.zone or _zone(rows.schema, moments, offsets)
+        ).array
     index = source.index if isinstance(source, pd.DataFrame) else pd.RangeIndex(rows.count)
-    return pd.DataFrame(columns, index=index[positions[order]])
+    return pd.DataFrame(columns, index=index[np.sort(positions)])
+
+
+def _zone(schema: Schema, moments: pd.DatetimeIndex, offsets: np.ndarray) -> Any:
+    """A pandas column has one zone, so times that came with several offsets need one that fits."""
+    assert schema.zone is not None
+    if schema.zone[0] not in "+-" or not len(offsets):
+        return schema.zone
+    if not np.ptp(offsets):
+        return datetime.timezone(datetime.timedelta(seconds=offsets[0]))
+    for name in sorted(zoneinfo.available_timezones(), key=lambda own: ("Europe/" not in own, own)):
+        if moments[0].to_pydatetime().astimezone(zoneinfo.ZoneInfo(name)).utcoffset() == (
+            datetime.timedelta(seconds=offsets[0])
+        ):
+            local = moments.tz_convert(zoneinfo.ZoneInfo(name)).tz_localize(None)
+            if ((local - moments.tz_localize(None)).total_seconds() == offsets).all():
+                return zoneinfo.ZoneInfo(name)
+    return "UTC"
 
 
 def _labelled(codes: np.ndarray, labels: list[str]) -> Any:

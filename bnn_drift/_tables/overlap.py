@@ -8,27 +8,36 @@ import zlib
 
 import numpy as np
 
+from bnn_drift._reading import TARGET
+
+REMEMBERED, MOST_OPEN = 8192, 4096
+"""How many of a run's last rows have their checksums kept, and how many may be held open."""
 _LONGEST_REPEAT = 64
 _ENOUGH_ROWS = 50
 """If so many rows are all different, even one that comes again is a copy."""
 _FACTOR = np.uint64(0x9E3779B97F4A7C15)
 
 
+def answered(block: np.ndarray) -> int:
+    """The number of rows up to and with the last target."""
+    return int(np.flatnonzero(~np.isnan(block[:, TARGET])).max(initial=-1)) + 1
+
+
 def row_checksums(block: np.ndarray) -> np.ndarray:
     return np.array([zlib.crc32(row.tobytes()) for row in block], np.uint32)
 
 
-def shared_start(tail: np.ndarray, table: np.ndarray, *, timed: bool) -> int:
+def shared_start(tail: np.ndarray, table: np.ndarray) -> int:
     """How many of the table's first rows lead up to the end of `tail`, or 0."""
     if not len(tail) or not (ends := np.flatnonzero(table == tail[-1]) + 1).size:
         return 0
-    all_differ = len(np.unique(tail)) == len(tail) and (timed or len(tail) >= _ENOUGH_ROWS)
+    all_differ = len(np.unique(tail)) == len(tail) and len(tail) >= _ENOUGH_ROWS
     needed = 1 if all_differ else 2 * _unique_length(tail)
     for back in range(2, min(len(tail), _LONGEST_REPEAT) + 1):
         ends = ends[(ends < back) | (table[np.maximum(ends - back, 0)] == tail[-back])]
     for end in ends[::-1][:_LONGEST_REPEAT]:
         shared = tail[-end:]
-        is_telling = len(_changes(shared)) >= needed and (timed or len(tail) >= 20)
+        is_telling = len(_changes(shared)) >= needed and len(tail) >= 20
         if is_telling and np.array_equal(shared, table[end - len(shared) : end]):
             return int(end)
     return 0

@@ -3,10 +3,8 @@
 import dataclasses
 from typing import Any
 
-from bnn_drift._tables.columns import Schema
-from bnn_drift._tables.errors import UserError, listing, note, quote
+from bnn_drift._reading import Roles, Schema, UserError, listing, note, quote
 from bnn_drift._tables.network import choose_settings
-from bnn_drift._tables.options import Roles
 from bnn_drift._tables.settings import LIKELIHOODS, Settings
 from bnn_drift._tables.values import as_lags
 
@@ -33,7 +31,7 @@ def roles_for(options: dict[str, Any]) -> Roles:
             raise UserError(
                 f"--likelihood {quote(likelihood or '')} is for --task {task}, not {roles['task']}"
             )
-    return Roles(**roles)
+    return Roles(**roles, has_time_unit="time_unit" in options)
 
 
 def settings_for(schema: Schema, roles: Roles, options: dict[str, Any]) -> Settings:

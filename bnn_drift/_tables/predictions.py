@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from bnn_drift._tables.columns import Schema
+from bnn_drift._reading import Schema
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -16,6 +16,8 @@ class Predictions:
     known: np.ndarray
     """As in `Timing`."""
     time: np.ndarray
+    offset: np.ndarray
+    """The seconds by which the local clock is ahead of UTC."""
     dt: np.ndarray
     series: np.ndarray
     target: np.ndarray
@@ -33,11 +35,11 @@ class Predictions:
     upper: np.ndarray | None = None
 
     def columns(self, schema: Schema) -> dict[str, np.ndarray]:
-        """Those of predictions.csv. Labels are still given by their numbers."""
+        """Those of predictions.csv. Labels are still given by their numbers, and dates in UTC."""
         columns: dict[str, Any] = {"row": self.number + 1}
         if schema.time is not None:
-            microseconds = np.round(self.time * (1e6 if schema.dated else 0)).astype(np.int64)
-            time = microseconds.astype("datetime64[us]") if schema.dated else self.time
+            microseconds = np.round(self.time * (1e6 if schema.shows_dates else 0)).astype(np.int64)
+            time = microseconds.astype("datetime64[us]") if schema.shows_dates else self.time
             columns |= {"time": time, "dt": self.dt}
         if schema.group is not None:
             columns["group"] = self.series

@@ -8,8 +8,8 @@ import jax
 import numpy as np
 
 from bnn_drift._filter import Filter, History, State, run_behind, spec_of
+from bnn_drift._reading import TARGET, TIME, Schema
 from bnn_drift._tables.clock import Timing
-from bnn_drift._tables.columns import TARGET, TIME, Schema
 from bnn_drift._tables.features import Encoded, encode
 from bnn_drift._tables.lags import Lagged
 from bnn_drift._tables.network import build_filter, build_model
@@ -55,7 +55,8 @@ class Predictor:
         return dataclasses.replace(self, state=state, past=past), Predictions(
             number=timing.number,
             known=timing.known,
-            time=block[:, TIME],
+            time=self.schema.as_given(block[:, TIME]),
+            offset=self.schema.offsets_of(block),
             dt=timing.dt,
             series=timing.series,
             target=block[:, TARGET],

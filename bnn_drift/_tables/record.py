@@ -1,22 +1,23 @@
 """A run so far: what it has learned and scored, and the rows that a later table may yet change."""
 
-from __future__ import annotations
-
 import copy
 import dataclasses
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from bnn_drift._tables.columns import TARGET
+from bnn_drift._reading import TARGET, Rows, Schema
 from bnn_drift._tables.forecast import forecast
 from bnn_drift._tables.ledger import Ledger
+from bnn_drift._tables.overlap import answered
 from bnn_drift._tables.predictions import Predictions
 from bnn_drift._tables.predictor import Predictor
 from bnn_drift._tables.scores import Scores
+from bnn_drift._tables.timetable import Timetable
 
-if TYPE_CHECKING:
-    from bnn_drift._tables.reader import Rows
+
+def ledger_for(schema: Schema) -> type[Ledger | Timetable]:
+    return Ledger if schema.time is None else Timetable
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -27,21 +28,30 @@ class Record:
     pending: np.ndarray
     """Rows that did not fill a batch. The next table completes it, as in one long run."""
     scores: Scores = dataclasses.field(default_factory=Scores)
-    ledger: Ledger = dataclasses.field(default_factory=Ledger)
+    ledger: Ledger | Timetable
     bookmark: list[int] | None = None
     """How far the command line has written predictions.csv, if it began this run."""
 
-    def turn_to(self, rows: Rows, name: str) -> tuple[Record, int]:
-        """Get ready for a table, and say how many of its rows have been taken in already."""
-        ledger = copy.copy(self.ledger)
-        start = ledger.begin(rows, name)
-        predictor = dataclasses.replace(self.predictor, schema=rows.schema)
-        return dataclasses.replace(self, predictor=predictor, ledger=ledger), start
+    @classmethod
+    def start(cls, predictor: Predictor) -> "Record":
+        nothing = np.zeros((0, predictor.schema.width))
+        ledger = ledger_for(predictor.schema)(open_rows=nothing)
+        return cls(predictor=predictor, pending=nothing, ledger=ledger)
 
-    def take(self, block: np.ndarray) -> tuple[Record, Predictions | None]:
-        """Add the table's next rows, and learn from every whole batch that is settled."""
+    def turn_to(self, rows: Rows, name: str) -> tuple["Record", int, np.ndarray]:
+        """Get ready for a table. Also returns what `Timetable.begin` does."""
+        ledger = copy.copy(self.ledger)
+        start, sources = ledger.begin(rows, name)
+        predictor = dataclasses.replace(self.predictor, schema=rows.schema)
+        return dataclasses.replace(self, predictor=predictor, ledger=ledger), start, sources
+
+    def take(self, block: np.ndarray, following: np.ndarray) -> tuple["Record", Predictions | None]:
+        """Add the table's next rows, and learn from every whole batch that is settled.
+
+        `following` holds the row after them, if there is one.
+        """
         ledger, size = copy.copy(self.ledger), self.predictor.settings.batch_size
-        waiting = np.vstack([self.pending, ledger.take(block, self.predictor.schema)])
+        waiting = np.vstack([self.pending, ledger.take(block, self.predictor.schema, following)])
         ready, pending = np.split(waiting, [len(waiting) // size * size])
         later = dataclasses.replace(self, ledger=ledger, pending=pending)
         if not len(ready):
@@ -49,16 +59,17 @@ class Record:
         predictor, said = self.predictor.learn(ready)
         return dataclasses.replace(later, predictor=predictor, scores=self.scores.add(said)), said
 
-    def conclude(self) -> tuple[Record, Predictions | None]:
+    def conclude(self) -> tuple["Record", Predictions | None]:
         """Go through the unsettled rows too. The result is for looking at, not for carrying on."""
         block = np.vstack([self.pending, self.ledger.open_rows])
         if not len(block):
             return self, None
         predictor, said = self.predictor.learn(block)
-        # Rows whose lags would be the open rows' own targets are best reached by paths.
-        far = said.known > self.ledger.run_rows
+        # Rows whose lags would be the last rows' own missing targets are best reached by paths.
+        last = answered(self.ledger.open_rows)
+        far = said.known > self.ledger.run_rows + last
         if predictor.settings.lags and far.any():
-            ahead, changed = forecast(self._answered(), self.ledger.open_rows), {}
+            ahead, changed = forecast(self._answered(), self.ledger.open_rows[last:]), {}
             for name in ("prediction", "probabilities", "lower", "upper"):
                 if (near := getattr(said, name)) is not None:
                     changed[name] = np.concatenate([near[~far], getattr(ahead, name)[-far.sum() :]])
@@ -67,12 +78,11 @@ class Record:
 
     def forecast(self, rows: Rows, paths: int) -> Predictions:
         """Predict rows that follow the run, after any of its open rows that come before them."""
-        self.ledger.check_time(rows, 0)
-        block = np.vstack(list(rows.blocks(rows.count)))
+        open_rows = self.ledger.open_rows
+        between = open_rows[answered(open_rows) : self.ledger.open_before(rows)]
+        block = np.vstack([between, *rows.blocks()])
         block[:, TARGET] = np.nan
-        between = self.ledger.open_rows[: self.ledger.open_before(block[0])]
-        predictor = dataclasses.replace(self._answered(), schema=rows.schema)
-        return forecast(predictor, np.vstack([between, block]), paths)
+        return forecast(dataclasses.replace(self._answered(), schema=rows.schema), block, paths)
 
     def summary(self) -> dict[str, Any]:
         schema, settings = self.predictor.schema, self.predictor.settings
@@ -87,4 +97,7 @@ class Record:
         }
 
     def _answered(self) -> Predictor:
-        return self.predictor.learn(self.pending)[0] if len(self.pending) else self.predictor
+        """The predictor that has learned every target."""
+        open_rows = self.ledger.open_rows
+        block = np.vstack([self.pending, open_rows[: answered(open_rows)]])
+        return self.predictor.learn(block)[0] if len(block) else self.predictor

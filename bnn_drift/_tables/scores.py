@@ -34,6 +34,8 @@ class Scores:
     """The first series' last rows: the target, prediction, interval, time and row."""
     tame: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros((len(MEASURES), 2)))
     """The sum and the count of each measure over the rows that were no outliers."""
+    holes: int = 0
+    """The rows with a target that the baseline predicted, and the model did not."""
 
     def add(self, new: Predictions) -> "Scores":
         rows, width, bins = self.rows + len(new.target), self.bin_width, self.bins.copy()
@@ -54,10 +56,17 @@ class Scores:
         else:
             binary = new.probabilities.shape[1] == 2
             shown = [new.probabilities[:, 1] if binary else new.prediction] * 3
-        latest = np.array([new.target, *shown, new.time, new.number + 1]).T[new.series == 0]
-        recent = np.vstack([self.recent, latest])[-_RECENT:]
+        latest = np.array([new.target, *shown, new.time + new.offset, new.number + 1]).T
+        recent = np.vstack([self.recent, latest[new.series == 0]])[-_RECENT:]
+        own, baseline = (known[:, MEASURES.index(name)] for name in ("score", "baseline"))
         return Scores(
-            rows=rows, bin_width=width, bins=bins, calibration=calibration, recent=recent, tame=tame
+            rows=rows,
+            bin_width=width,
+            bins=bins,
+            calibration=calibration,
+            recent=recent,
+            tame=tame,
+            holes=self.holes + int((baseline & ~own).sum()),
         )
 
     def curve(self, measure: str, merged: int = 1, *, timed: bool) -> tuple[np.ndarray, np.ndarray]:
@@ -90,6 +99,9 @@ class Scores:
         return {
             "rows": self.rows,
             **{f"{kind}_rows": int(sums[kind][0]) for kind in _COUNTED},
+            "unscored_rows": int(sums["labelled"][0] - sums["score"][1]),
+            "rows_without_log_loss": int(sums["labelled"][0] - sums["log_loss"][1]),
+            "rows_only_baseline_predicted": self.holes,
             "log_loss": mean("log_loss"),
             score: mean("score"),
             f"baseline_{score}": mean("baseline"),
@@ -112,6 +124,8 @@ def _measure(new: Predictions) -> np.ndarray:
         values["crps"] = crps(new.draws.T, target)
     else:
         errors = 1 - np.sign(errors)
+        errors[0] += 0 * new.probabilities.sum(axis=1)  # with NaN among them, no class is likeliest
+    values["time"] = new.time + new.offset
     values = (
         vars(new)
         | values

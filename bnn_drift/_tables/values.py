@@ -7,8 +7,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from bnn_drift._tables.errors import UserError
-from bnn_drift._tables.options import DATE_ORDERS
+from bnn_drift._reading import DATE_ORDERS, UserError
 from bnn_drift._tables.settings import (
     COVARIANCES,
     CYCLES,

@@ -5,7 +5,7 @@ import datetime
 import numpy as np
 import pytest
 
-from bnn_drift._tables import UserError
+from bnn_drift._reading import UserError
 
 
 def table(**columns):

@@ -13,11 +13,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bnn_drift._tables import Format, Roles, UserError
-from bnn_drift._tables.options import MAX_COLUMNS, MAX_LINE
-from bnn_drift._tables.reader import read
+from bnn_drift._reading import Format, Roles, UserError, read
+from bnn_drift._reading.options import MAX_COLUMNS, MAX_LINE
 
-pytestmark = pytest.mark.filterwarnings("ignore::bnn_drift._tables.errors.Note")
+pytestmark = pytest.mark.filterwarnings("ignore::bnn_drift._reading.errors.Note")
 
 CLEAN = "price,site,y\n1234.5,Köln,up\n-0.25,Bonn,down\n,Köln,\n7,Bonn,up\n"
 VALUES = [[0, 1, 1234.5, 0], [0, 0, -0.25, 1], [0, np.nan, np.nan, 0], [0, 1, 7, 1]]
@@ -70,6 +69,7 @@ FORMS = {
     "pandas index": pd.read_csv(io.StringIO(CLEAN)).to_csv(),
     "column order": pd.read_csv(io.StringIO(CLEAN)).iloc[:, ::-1].to_csv(index=False),
     "missing words": CLEAN.replace(",Köln,\n", "#N/A,Köln,NA\n"),
+    "newer errors": CLEAN.replace(",Köln,\n", "#CALC!,Köln,#SPILL!\n"),
     "colour codes": CLEAN.replace("up", "\x1b[32mup\x1b[0m", 1),
     "gzip": gzip.compress(GERMAN.encode("cp1252")),
     "Parquet": parquet(pa.Table.from_pandas(pd.read_csv(io.StringIO(CLEAN)).set_axis([*"abcd"]))),
@@ -84,10 +84,10 @@ def test_form_reads_as_the_clean_file(form, read_rows):
 
 
 @pytest.mark.parametrize("form", ["clean", "gzip", "Parquet"])
-def test_standard_input(form, tmp_path, monkeypatch):
+def test_standard_input(form, monkeypatch):
     content = FORMS[form].encode() if form == "clean" else FORMS[form]
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(content)))
-    rows = read("-", tmp_path, Format(), Roles(target="y"))
+    rows = read("-", Format(), Roles(target="y"))
     np.testing.assert_array_equal(next(rows.blocks(10)), VALUES)
 
 

@@ -7,16 +7,16 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from bnn_drift._tables import TARGET, Format, Roles, Settings
+from bnn_drift._reading import TARGET, Format, Roles, read
+from bnn_drift._tables import Settings
 from bnn_drift._tables.features import encode
 from bnn_drift._tables.memory import RAW
-from bnn_drift._tables.reader import read
 
 
 @pytest.fixture
 def parsed(tmp_path):
     def parsed(frame, **roles):
-        rows = read(frame, tmp_path, Format(), Roles(target="y", **roles))
+        rows = read(frame, Format(), Roles(target="y", **roles))
         return next(rows.blocks(rows.count)), rows.schema
 
     return parsed

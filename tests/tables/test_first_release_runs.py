@@ -10,9 +10,10 @@ import pandas as pd
 import pytest
 
 import bnn_drift as bd
-from bnn_drift._tables import TARGET, TIME, UserError, layout
+from bnn_drift._reading import TARGET, TIME, UserError
+from bnn_drift._tables import layout
 
-pytestmark = pytest.mark.filterwarnings("ignore::bnn_drift._tables.Note")
+pytestmark = pytest.mark.filterwarnings("ignore::bnn_drift._reading.Note")
 FOLDER = Path(__file__).parents[1] / "data" / "layout-1"
 GAPS = pytest.mark.parametrize(("name", "learned"), [("gaps", 60), ("gaps-resumed", 330)])
 

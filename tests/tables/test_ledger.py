@@ -1,10 +1,12 @@
+"""Runs without a time column, whose rows are known by their order."""
+
 import numpy as np
 import pytest
 
-from bnn_drift._tables import TARGET, Note, UserError
+from bnn_drift._reading import TARGET, Note, UserError
 from bnn_drift._tables.ledger import Ledger
 
-pytestmark = pytest.mark.filterwarnings("ignore::bnn_drift._tables.Note")
+pytestmark = pytest.mark.filterwarnings("ignore::bnn_drift._reading.Note")
 
 
 @pytest.fixture
@@ -18,8 +20,8 @@ def ledger(file_of):
     ledger = Ledger()
     for name, span, learned in (("monday", range(50), 50), ("tuesday", range(50, 100), 40)):
         rows = file_of(span)
-        assert ledger.begin(rows, name) == 0
-        ledger.take(next(rows.blocks(learned)), rows.schema)
+        assert ledger.begin(rows, name)[0] == 0
+        ledger.take(next(rows.blocks(learned)), rows.schema, None)
     return ledger
 
 
@@ -34,7 +36,7 @@ def ledger(file_of):
     ],
 )
 def test_rows_learned_before_are_skipped(span, skipped, ledger, file_of):
-    assert ledger.begin(file_of(span), "-") == skipped
+    assert ledger.begin(file_of(span), "-")[0] == skipped
 
 
 @pytest.mark.parametrize(
@@ -55,50 +57,46 @@ def test_an_older_shorter_or_edited_file_is_refused(spans, ledger, file_of):
 
 def test_rows_left_behind_are_mentioned(ledger, file_of):
     with pytest.warns(Note, match="10 rows of tuesday still unlearned"):
-        assert ledger.begin(file_of(range(100, 130)), "wednesday") == 0
+        assert ledger.begin(file_of(range(100, 130)), "wednesday")[0] == 0
 
 
 def test_a_few_equal_rows_in_another_file_are_new(file_of):
     ledger, rows = Ledger(), file_of(range(2))
     ledger.begin(rows, "monday")
-    ledger.take(next(rows.blocks(2)), rows.schema)
-    assert ledger.begin(rows, "monday") == 2
-    assert ledger.begin(rows, "tuesday") == 0
+    ledger.take(next(rows.blocks(2)), rows.schema, None)
+    assert ledger.begin(rows, "monday")[0] == 2
+    assert ledger.begin(rows, "tuesday")[0] == 0
 
 
 @pytest.mark.parametrize(
-    ("time", "span", "shift", "learned", "targets"),
+    ("span", "learned", "targets"),
     [
-        (None, range(40), 0, 40, 40),
-        (None, range(30, 40), 0, 40, 40),
-        (None, range(33, 40), 0, 40, 37),
-        (None, range(35, 40), 0, 40, 35),
-        ("t", range(33, 40), 0.5, 40, 37),  # the features turned out otherwise than planned
-        ("t", range(35, 40), 0.5, 40, 35),
+        (range(40), 40, 40),
+        (range(30, 40), 40, 40),
+        (range(33, 40), 40, 37),
+        (range(35, 40), 40, 35),
     ],
 )
-def test_a_later_file_fills_in_the_rows_that_had_no_target(
-    time, span, shift, learned, targets, read_rows
-):
-    def file_of(span, known, shift=0):
-        lines = (f"{i},{i + shift},{i if i < known else ''}\n" for i in span)
-        return read_rows("t,x,y\n" + "".join(lines), time=time, task="regression")
+def test_a_later_file_fills_in_the_rows_that_had_no_target(span, learned, targets, read_rows):
+    def file_of(span, known):
+        lines = (f"{i},{i},{i if i < known else ''}\n" for i in span)
+        return read_rows("t,x,y\n" + "".join(lines), task="regression")
 
     ledger, settled = Ledger(), []
     forecasts = file_of(range(35), known=30)
-    for rows in (forecasts, forecasts, file_of(span, 40, shift)):
-        start = ledger.begin(rows, "log")
-        settled += [ledger.take(block, rows.schema) for block in rows.blocks(3, start)]
+    for rows in (forecasts, forecasts, file_of(span, 40)):
+        start, _ = ledger.begin(rows, "log")
+        settled += [ledger.take(block, rows.schema, None) for block in rows.blocks(3, start)]
     assert ledger.run_rows == len(np.vstack(settled)) == learned
     assert np.isfinite(np.vstack(settled)[:, TARGET]).sum() == targets
     # The last file again adds nothing, although it may have settled rows of the one before.
-    assert ledger.begin(rows, "log") == rows.count
+    assert ledger.begin(rows, "log")[0] == rows.count
 
 
 def after(rows):
     ledger = Ledger()
     ledger.begin(rows, "-")
-    ledger.take(next(rows.blocks(rows.count)), rows.schema)
+    ledger.take(next(rows.blocks(rows.count)), rows.schema, None)
     return ledger
 
 
@@ -116,26 +114,10 @@ def test_flags_are_skipped_when_shared_and_never_by_chance(seed, change, feature
     def file_of(start, stop):
         return read_rows("x,y\n" + "".join(f"{x * feature},{y}\n" for x, y in flags[start:stop]))
 
-    assert after(file_of(0, 3000)).begin(file_of(3000, 9000), "-") == 0
-    assert after(file_of(0, 3000)).begin(file_of(1000, 9000), "-") == 2000
+    assert after(file_of(0, 3000)).begin(file_of(3000, 9000), "-")[0] == 0
+    assert after(file_of(0, 3000)).begin(file_of(1000, 9000), "-")[0] == 2000
 
 
 def test_a_cycle_that_goes_on_is_new(file_of):
     cycles = [range(24)] * 10
-    assert after(file_of(*cycles)).begin(file_of(range(5, 24), *cycles), "-") == 0
-
-
-def test_the_last_time_again_is_a_copy_a_revision_or_a_further_row(read_rows):
-    def file_of(*rows):
-        lines = "".join(f"{t},{y}\n" for t, y in rows)
-        return read_rows("t,y\n" + lines, time="t", task="regression")
-
-    daily = file_of(*((t, t % 3) for t in range(30)))
-    assert after(daily).begin(file_of((29, 2), (30, 0)), "-") == 1
-    with pytest.raises(UserError, match=r"line 2.*cannot be revised"):
-        after(daily).begin(file_of((29, 7), (30, 0)), "-")
-    assert after(daily).begin(file_of((29, 2), (29, 7)), "-") == 1  # the refusal's own advice
-    twice_daily = file_of(*((t // 2, t) for t in range(60)))
-    assert after(twice_daily).begin(file_of((29, 7), (30, 0)), "-") == 0
-    with pytest.raises(UserError, match="cannot run backwards"):
-        after(twice_daily).begin(file_of((28, 7), (30, 0)), "-")
+    assert after(file_of(*cycles)).begin(file_of(range(5, 24), *cycles), "-")[0] == 0

@@ -4,6 +4,7 @@ import dataclasses
 import datetime
 import decimal
 import io
+import re
 
 import numpy as np
 import pandas as pd
@@ -11,8 +12,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 
-from bnn_drift._tables import Format, Roles, UserError
-from bnn_drift._tables.reader import read
+from bnn_drift._reading import Format, Roles, UserError, read
 
 CSV = (
     "t,x,n,shop,open,y\n"
@@ -30,9 +30,9 @@ def objects(*values):
 
 
 @pytest.fixture
-def parsed(tmp_path):
+def parsed():
     def parsed(source, meaning=ROLES, spelling=None, **keywords):
-        rows = read(source, tmp_path, spelling or Format(), meaning, **keywords)
+        rows = read(source, spelling or Format(), meaning, **keywords)
         return rows.schema, np.vstack(list(rows.blocks(2)))
 
     return parsed
@@ -51,7 +51,6 @@ FRAMES = {
     "numbers and text": FRAME.assign(x=objects("0,1", "n/a", 0.1 + 0.2)),
     "decimals": FRAME.assign(y=objects(decimal.Decimal("1.5"), None, decimal.Decimal(2))),
     "decimals and floats": FRAME.assign(y=objects(decimal.Decimal("1.5"), pd.NaT, 2.0)),
-    "zoned": FRAME.assign(t=FRAME.t.dt.tz_localize("UTC").dt.tz_convert("Asia/Tokyo")),
     "nanoseconds": FRAME.astype({"t": "datetime64[ns]"}),
     "dates": FRAME.assign(t=DAYS),
     "dates as text": FRAME.assign(t=["31 Jan 2024", "1 Feb 2024", "2 Feb 2024"]),
@@ -80,6 +79,41 @@ def test_a_frame_reads_as_the_clean_file(form, parsed, tmp_path):
         assert dataclasses.replace(schema, decimal=".", date_digits=None) == expected_schema
 
 
+STORED = {
+    name: frame
+    for name, frame in FRAMES.items()
+    if isinstance(frame, pd.DataFrame) and not re.search("endian|sparse|mixed| and [tf]", name)
+}
+STORED |= {
+    "categories of numbers": FRAME.assign(n=pd.Categorical([30, 10, 30])),
+    "identifiers in the index": FRAME.set_axis(pd.Index([7, 3, 9], name="order")),
+    "categories in the index": FRAME.set_axis(pd.CategoricalIndex([*"abc"], name="order")),
+    "counted time": FRAME.drop(columns="t").set_axis(pd.RangeIndex(5, 11, 2, name="t")),
+    "unnamed periods": FRAME.drop(columns="t").set_axis(
+        pd.period_range("2024", periods=3, freq="M")
+    ),
+    "zoned": FRAME.assign(t=FRAME.t.dt.tz_localize("Asia/Tokyo")),
+    "durations": FRAME.assign(n=pd.to_timedelta([1, 2, None], "min")),
+}
+
+
+@pytest.mark.parametrize("form", STORED)
+def test_parquet_reads_as_the_frame_that_it_was_written_from(form, parsed, tmp_path):
+    STORED[form].to_parquet(tmp_path / "stored")
+    (schema, values), (expected_schema, expected) = (
+        parsed(tmp_path / "stored"),
+        parsed(STORED[form]),
+    )
+    assert (schema, values.tobytes()) == (expected_schema, expected.tobytes())
+
+
+def test_a_frame_needs_no_temporary_folder(parsed, monkeypatch, tmp_path):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "absent"))
+    panel = pd.DataFrame({"t": [1, 2, 1, 2], "shop": [*"aabb"], "y": [0.5, 1.5, 2.5, 3.5]})
+    values = parsed(panel, Roles(target="y", time="t", group="shop"))[1]
+    assert values[:, 1].tolist() == [0.5, 2.5, 1.5, 3.5]
+
+
 @pytest.mark.parametrize("kind", ["pandas", "Polars", "Parquet"])
 def test_typed_values_are_exact(kind, parsed, tmp_path):
     random = np.random.default_rng(0)
@@ -90,7 +124,7 @@ def test_typed_values_are_exact(kind, parsed, tmp_path):
     frame.to_parquet(tmp_path / "typed")
     frame.to_csv(tmp_path / "clean.csv", index=False)
     source = {"pandas": frame, "Polars": pl.from_pandas(frame), "Parquet": tmp_path / "typed"}[kind]
-    values = next(read(source, tmp_path, Format(), ROLES).blocks(5000))
+    values = next(read(source, Format(), ROLES).blocks(5000))
     np.testing.assert_array_equal(values[:, :2], np.c_[microseconds / 1e6, y])
     np.testing.assert_array_equal(values[:, 2].astype(np.float32), narrow)
     assert values.tobytes() == parsed(tmp_path / "clean.csv")[1].tobytes()

@@ -4,8 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from bnn_drift._tables import Format, Roles, UserError
-from bnn_drift._tables.reader import read
+from bnn_drift._reading import Format, Roles, UserError, read
 
 ROLES = Roles(target="y", time="t", group="shop")
 
@@ -18,22 +17,24 @@ def shops(days):
     return frame.drop(index=[0, 3]).reset_index(drop=True)  # the first shop opens late
 
 
-def test_rows_and_codes_are_the_same_however_the_table_is_sorted_or_cut(tmp_path):
+def test_rows_and_codes_are_the_same_however_the_table_is_sorted_or_cut():
     by_time = shops(3000)
-    rows = read(by_time, tmp_path, Format(), ROLES)
+    rows = read(by_time, Format(), ROLES)
     schema, expected = rows.schema, next(rows.blocks(9000))
     assert (schema.group, schema.categories["shop"]) == ("shop", ["2", "3", "1"])
-    np.testing.assert_array_equal(rows.positions(), np.arange(len(by_time)))
+    np.testing.assert_array_equal(by_time.y.to_numpy()[rows.positions()], expected[:, 1])
+    shuffled = by_time.sample(frac=1, random_state=0).sort_values("t", kind="stable")
+    assert next(read(shuffled, Format(), ROLES).blocks(9000)).tobytes() == expected.tobytes()
 
     by_shop = by_time.sort_values("shop", kind="stable")
-    rows = read(by_shop, tmp_path, Format(), ROLES)
+    rows = read(by_shop, Format(), ROLES)
     assert next(rows.blocks(9000)).tobytes() == expected.tobytes()
     np.testing.assert_array_equal(by_shop.y.to_numpy()[rows.positions()], expected[:, 1])
     assert rows.where(0) == "row 2999"
 
     meaning, parts = ROLES, []
     for part in (by_shop[by_shop.t < 2], by_shop[by_shop.t >= 2]):
-        rows = read(part, tmp_path, Format(), meaning)
+        rows = read(part, Format(), meaning)
         meaning, parts = rows.schema, [*parts, *rows.blocks(1000)]
     assert np.vstack(parts).tobytes() == expected.tobytes()
     assert meaning.categories == schema.categories
@@ -44,6 +45,30 @@ def test_positions_count_data_rows_and_dates_are_ordered_within_series(read_rows
     rows = read_rows(content, time="t", group="g")
     assert (rows.schema.date_order, rows.positions().tolist()) == ("dmy", [0, 2, 1, 3])
     assert rows.where(2) == "line 4"
+
+
+@pytest.mark.filterwarnings("ignore::bnn_drift._reading.Note")
+@pytest.mark.parametrize(
+    ("names", "times", "count"),
+    [
+        (["aB3", "Ab3"], [1, 1], 2),
+        (["aB3", "Ab3"], [1, 2], 2),
+        (["ab3", "AB3"], [1, 1], 2),
+        (["North", " NORTH", "north."], [1, 2, 3], 1),
+        (["McDonald", "McDonald "], [1, 2], 1),
+        (["1", "1.0"], [1, 2], 1),
+    ],
+)
+def test_letter_case_tells_codes_apart_and_not_words(names, times, count, read_rows):
+    def table(start, order):
+        return "t,g,y\n" + "".join(f"{start + times[i]},{names[i]},{i}.5\n" for i in order)
+
+    first = read_rows(table(0, range(len(names))), time="t", group="g")
+    assert len(first.schema.series) == count
+    codes = dict(next(first.blocks())[:, 1:].tolist())
+    for index in range(len(names)):  # each keeps its series when it comes alone
+        later = read_rows(table(10, [index]), schema=first.schema)
+        assert next(later.blocks())[0, 2] == codes[index + 0.5]
 
 
 def test_series_with_one_row_each_are_no_identifier(read_rows):

@@ -4,7 +4,7 @@ import warnings
 
 import pytest
 
-from bnn_drift._tables.errors import UserError, in_python, note
+from bnn_drift._reading.errors import UserError, in_python, note
 
 
 @pytest.mark.parametrize(

@@ -7,10 +7,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from bnn_drift._tables import Format, Roles, UserError
-from bnn_drift._tables.reader import read
+from bnn_drift._reading import Format, Roles, UserError, read
 
-pytestmark = pytest.mark.filterwarnings("ignore::bnn_drift._tables.errors.Note")
+pytestmark = pytest.mark.filterwarnings("ignore::bnn_drift._reading.errors.Note")
 NAN = np.nan
 
 
@@ -206,7 +205,7 @@ def test_later_tables_keep_labels_and_scales(read_rows, tmp_path):
     later = read_rows("c,p,v,y\nNA,0.07,7,0\n", schema=schema)
     assert next(later.blocks(1)).tolist() == [[0, 0, 0.07, 0, 1]]
     frame = pd.DataFrame({"c": ["NA"], "p": [0.07], "v": [2.5], "y": [0]})
-    assert next(read(frame, tmp_path, Format(), schema).blocks(1)).tolist() == [[0, 0, 0.07, 0, 0]]
+    assert next(read(frame, Format(), schema).blocks(1)).tolist() == [[0, 0, 0.07, 0, 0]]
     with pytest.raises(UserError, match=r"line 2, column 'p'.*no percent sign"):
         read_rows("c,p,v,y\nNA,7,7,0\n", schema=schema)
     with pytest.warns(UserWarning, match="percent signs in 'p', unlike before"):
@@ -215,6 +214,6 @@ def test_later_tables_keep_labels_and_scales(read_rows, tmp_path):
 
 def test_frames_have_nulls_and_typed_gaps(tmp_path):
     frame = pd.DataFrame({"x": [-999.0, np.inf, 2.0], "y": ["Europe", "NA", None]})
-    rows = read(frame, tmp_path, Format(missing=(-999, np.inf)), Roles(target="y"))
+    rows = read(frame, Format(missing=(-999, np.inf)), Roles(target="y"))
     assert rows.schema.classes == ["Europe", "NA"]
     np.testing.assert_array_equal(next(rows.blocks(3)), [[0, 0, NAN], [0, 1, NAN], [0, NAN, 2]])

@@ -3,12 +3,13 @@
 import datetime
 import io
 
+import numpy as np
 import openpyxl
 import pytest
 
-from bnn_drift._tables import UserError
+from bnn_drift._reading import UserError
 
-pytestmark = pytest.mark.filterwarnings("ignore::bnn_drift._tables.errors.Note")
+pytestmark = pytest.mark.filterwarnings("ignore::bnn_drift._reading.errors.Note")
 
 CSV = "t,2024,shop,open,y\n2024-01-31,1.234,a,True,1.5\n2024-02-01 06:30,,7,False,2\n"
 CSV += "2024-02-02,0.5,,,\n"
@@ -46,6 +47,19 @@ FORMS = {
 def test_form_reads_as_the_clean_file(form, read_values):
     expected = read_values(CSV, **OPTIONS)
     assert read_values(workbook(**FORMS[form]), **OPTIONS).tobytes() == expected.tobytes()
+
+
+def test_durations_are_seconds_and_newer_errors_are_gaps(read_values):
+    book, file = openpyxl.Workbook(), io.BytesIO()
+    book.active.append(["t", "lap", "y"])
+    laps = [(90, "mm:ss"), (90.25, "mm:ss.0"), (129_600, "mm:ss"), (4000, "[h]:mm:ss")]
+    for hour, (seconds, shown) in enumerate(laps):
+        book.active.append([datetime.time(hour), seconds / 86_400, ["#CALC!", 1.5][hour % 2]])
+        book.active.cell(hour + 2, 2).number_format = shown
+    book.active["C2"].data_type = "e"
+    book.save(file)
+    expected = [[3600 * i, [np.nan, 1.5][i % 2], laps[i][0]] for i in range(4)]
+    np.testing.assert_array_equal(read_values(file.getvalue(), time="t"), expected)
 
 
 def test_options_choose_the_sheet_and_the_header(read_values):
