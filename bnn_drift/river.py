@@ -30,9 +30,12 @@ class _Estimator:
         self.lags, self.seed = lags, seed
         self._predictor = GrowingPredictor(self._task, dict(vars(self)))
 
-    def learn_one(self, x: dict[Hashable, Any], y: Any) -> None:
-        """Learn from one row. Its features are numbers or text, and any may be absent."""
-        self._predictor.learn(x, y)
+    def learn_one(self, x: dict[Hashable, Any], y: Any, w: float = 1.0) -> None:
+        """Learn from one row. Its features are numbers or text, and any may be absent.
+
+        The row counts `w` times. A fraction is the chance that it counts once more.
+        """
+        self._predictor.learn(x, y, w)
 
 
 class Classifier(_Estimator, base.Classifier):

@@ -18,9 +18,12 @@ from bnn_drift._filter.results import History, Info, Moments, Path, Posterior
 from bnn_drift._filter.spec import Spec, compiled
 from bnn_drift._filter.start import init
 from bnn_drift._filter.state import State
+from bnn_drift._filter.transplant import NEW, ZERO, transplant
 from bnn_drift._filter.validation import check_gaps, check_state
 
 __all__ = [
+    "NEW",
+    "ZERO",
     "Filter",
     "History",
     "Info",
@@ -47,6 +50,7 @@ __all__ = [
     "site_names",
     "slices",
     "spec_of",
+    "transplant",
     "uses_tangent",
     "with_spec",
 ]

@@ -5,6 +5,7 @@ from typing import Literal, TypeAlias
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from bnn_drift._math import linalg
 from bnn_drift._math.diagonal import Diagonal
@@ -83,6 +84,26 @@ class Form:
         shape = LowRank(mean=mean, base=jnp.ones(factor.shape[1]), factor=factor)
         base = flatten(variance, mean) / flatten(shape.marginal_variance(), mean)
         return dataclasses.replace(shape, base=base)
+
+    def grown(
+        self, belief: Gaussian, mean: Sites, variance: jax.Array, index: np.ndarray
+    ) -> Gaussian:
+        """A belief over more parameters. `index` gives the position of each in `belief`.
+
+        One with a negative index is independent of the others, and has the given variance.
+        """
+        is_new = index < 0
+        if self.is_full:
+            matrix = belief.matrix()[index][:, index]
+            matrix = jnp.where(is_new[:, None] | is_new, jnp.diag(variance), matrix)
+            return self.of(Full(mean=mean, covariance=matrix))
+        if isinstance(belief := self.of(belief), LowRank):
+            base = jnp.where(is_new, variance, belief.base[index])
+            return LowRank(
+                mean=mean, base=base, factor=jnp.where(is_new, 0, belief.factor[:, index])
+            )
+        known = flatten(belief.marginal_variance(), belief.mean)[index]
+        return self.independent(mean, unflatten(jnp.where(is_new, variance, known), mean))
 
 
 def collapse(beliefs: Gaussian, weights: jax.Array) -> Gaussian:

@@ -5,7 +5,7 @@ import collections
 import numpy as np
 
 from bnn_drift._reading import TARGET, TIME, Rows, Schema, UserError, note
-from bnn_drift._tables.overlap import row_checksums
+from bnn_drift._tables.overlap import answered, row_checksums
 
 SERIES, INPUTS, WHOLE = 1, 2, 3
 """The columns of `marks_of`, after the time."""
@@ -39,6 +39,7 @@ class Arrivals:
         self._rows, self._start, self._block = rows, start, rows.between(start, stop)
         self._new, self._held = marks_of(self._block, rows.schema), marks_of(open_rows, rows.schema)
         self._open, self._sources, self._replaced = list(open_rows), [-1] * len(open_rows), 0
+        self._answered = answered(open_rows)
 
     def merge(
         self, closing: np.ndarray, unclaimed: collections.Counter[int], ties: np.ndarray
@@ -82,8 +83,8 @@ class Arrivals:
                 unclaimed[checksum] -= 1
             elif not waiting[checksum]:
                 fresh.append(row)
-            elif self._is_blank(slot := waiting[checksum].pop(0)):
-                self._sources[slot] = self._start + row  # it is predicted again
+            elif (slot := waiting[checksum].pop(0)) >= self._answered:
+                self._sources[slot] = self._start + row  # a forecast is made again
         return fresh, sorted(s for slots in waiting.values() for s in slots if self._is_blank(s))
 
     def _place(self, row: int, blanks: list[int], *, is_further: bool) -> None:

@@ -33,8 +33,9 @@ class Timetable(Settled):
         arrivals = Arrivals(rows, passed, start, self.open_rows)
         self.open_rows, sources = arrivals.merge(self.closing, unclaimed, self.ties)
         if skipped := start - int((sources >= 0).sum()):
-            are_first = (sources[sources >= 0] >= skipped).all()
-            note(f"skipping {'the first ' * bool(are_first)}{skipped:,} row(s), which came before")
+            is_mixed = rows.until(self.open_rows[sources >= 0, TIME].min(initial=np.inf)) < skipped
+            first = "" if is_mixed else "the first "
+            note(f"skipping {first}{skipped:,} row(s), which were learned before")
         self.file_name, self.awaited = name, rows.between(start, start + 1)
         return start, sources
 

@@ -190,6 +190,19 @@ def test_a_new_process_reuses_compiled_code_and_resumes_after_a_kill(files, cach
     assert_same_results(out, files / "whole")
 
 
+def test_a_run_that_is_killed_before_its_first_row_resumes(files, tmp_path, capsys):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(run._FolderLearner, "_stretches", interrupt)
+        assert call(files / "whole.csv", tmp_path, *OPTIONS) == 130
+    assert call(files / "second.csv", tmp_path, "--resume") == 1
+    assert "lacks its next row" in capsys.readouterr().err
+    assert call(files / "whole.csv", tmp_path, "--resume") == 0
+    assert_same_results(tmp_path, files / "whole")
+
+
 def test_a_refused_resume_changes_nothing(files, stopped, table, tmp_path, capsys):
     def refused(message, file=files / "second.csv", *options):
         before = {path: path.read_bytes() for path in stopped.iterdir()}
@@ -199,8 +212,10 @@ def test_a_refused_resume_changes_nothing(files, stopped, table, tmp_path, capsy
 
     table[100:].assign(x=0).to_csv(tmp_path / "other.csv", index=False)
     refused("line 2, column 'day': this is earlier", tmp_path / "other.csv")
-    table[100:].drop(index=200).to_csv(tmp_path / "edited.csv", index=False)
-    refused("rows from line 2 on were learned before", tmp_path / "edited.csv")
+    table[100:].assign(x=table.x.mask(table.index == 200)).to_csv(
+        tmp_path / "edited.csv", index=False
+    )
+    refused("line 102, column 'day': this is earlier", tmp_path / "edited.csv")
     refused("--horizon cannot change", files / "second.csv", "--horizon", "2")
     refused("--ignore cannot change", files / "second.csv", "--ignore", "x")
     refused("--seed cannot change", files / "second.csv", "--seed", "1")

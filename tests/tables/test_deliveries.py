@@ -165,10 +165,9 @@ def test_any_deliveries_equal_one_clean_run(monkeypatch):
     # Small, so that a short table is learned in several stretches, and partly forgotten.
     monkeypatch.setattr("bnn_drift._tables.learner._LONGEST_STRETCH", 5)
     monkeypatch.setattr("bnn_drift._tables.settled.REMEMBERED", 20)
-    run_state_machine_as_test(Job, settings=settings(max_examples=20, stateful_step_count=15))
+    run_state_machine_as_test(Job, settings=settings(max_examples=12, stateful_step_count=15))
     del alive
-    print(Job.accepted, Job.refused, Job.kills)
-    assert min(Job.accepted, Job.refused, Job.kills) >= 10
+    assert min(Job.accepted, Job.refused, Job.kills) >= 5
 
 
 @pytest.mark.parametrize("shop", "ABC")

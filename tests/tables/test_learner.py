@@ -11,7 +11,7 @@ import pytest
 from scipy import signal, stats
 
 import bnn_drift as bd
-from bnn_drift._tables import network
+from bnn_drift._tables import network, predictor
 
 pytestmark = pytest.mark.filterwarnings("ignore:A baseline wins")
 SMALL = {"hidden": 0, "drift": "none"}
@@ -214,6 +214,28 @@ def test_it_says_when_a_baseline_wins():
     with pytest.warns(UserWarning, match="A baseline wins: repeating the last value"):
         learner.run(series(autoregression(300, 1.0)))
     assert "A baseline wins" in str(learner)
+
+
+def test_a_score_says_which_rows_it_leaves_out(whole):
+    learner, table = whole
+    summary = learner.summary()
+    assert summary["unscored_rows"] == table.prediction.isna().sum() == 2
+    assert summary["rows_without_log_loss"] == table.log_loss.isna().sum()
+    assert "leaving out 2 row(s) that have none" in str(learner)
+    assert summary["rows_only_baseline_predicted"] == 0
+
+
+def test_a_model_with_holes_is_not_compared_with_a_baseline(monkeypatch):
+    of_draws = predictor.of_draws
+    monkeypatch.setattr(
+        predictor,
+        "of_draws",
+        lambda mean, draws: of_draws(np.where(np.arange(len(mean)) % 50 == 9, np.nan, mean), draws),
+    )
+    learner = bd.Learner("y", **PLAIN)
+    with pytest.warns(UserWarning, match="no prediction for 5 row.* cannot be compared"):
+        learner.run(series(autoregression(250, 0.0)))
+    assert "repeating" not in str(learner)
 
 
 def test_the_state_leads_to_arviz_and_has_learned_every_row(whole):
