@@ -1,5 +1,6 @@
 """From each column's readings to checked rows of numbers."""
 
+import itertools
 from collections.abc import Iterator
 
 import numpy as np
@@ -10,7 +11,7 @@ from bnn_drift._reading.errors import listing, note, quote
 from bnn_drift._reading.labels import written_key
 from bnn_drift._reading.options import MAX_CATEGORIES, Format
 from bnn_drift._reading.ordering import by_series, by_time, renumbered
-from bnn_drift._reading.rows import Rows
+from bnn_drift._reading.rows import Made, Rows, Stored
 from bnn_drift._reading.scan import Scan
 from bnn_drift._reading.schema import Schema
 from bnn_drift._reading.series import number_series
@@ -35,25 +36,29 @@ def assemble(scan: Scan, schema: Schema, spelling: Format) -> Rows:
     def values(name: str, found: dict[str, Readings]) -> np.ndarray:
         return codes[name][found[name]["label"]] if name in codes else found[name][marks[name]]
 
-    def in_table_order() -> Iterator[np.ndarray]:
-        for rows, found in scan.chunks():
-            target = values(schema.target, found) if has_target else np.nan * rows
-            if schema.task == "count":
-                wrong = rows[(target < 0) | (target % 1 > 0) | (target > 2**24)]
-                problem = f"is not a count from 0 to {2**24:,}: use --task regression"
-                scan.refuse(schema.target, wrong, problem)
-            time, *offset = timeline.of(rows, found) if timeline else [0 * rows]
-            features = [values(name, found) for name in (*schema.numeric, *schema.categories)]
-            block = np.column_stack([time, target, *features, *offset, rows])
-            # One bit pattern for NaN and one for zero, as rows are later told by their checksum.
-            yield np.where(np.isnan(block), np.nan, block + 0.0)
+    def block_of(rows: np.ndarray, found: dict[str, Readings]) -> np.ndarray:
+        target = values(schema.target, found) if has_target else np.nan * rows
+        if schema.task == "count":
+            wrong = rows[(target < 0) | (target % 1 > 0) | (target > 2**24)]
+            problem = f"is not a count from 0 to {2**24:,}: use --task regression"
+            scan.refuse(schema.target, wrong, problem)
+        time, *offset = timeline.of(rows, found) if timeline else [0 * rows]
+        features = [values(name, found) for name in (*schema.numeric, *schema.categories)]
+        block = np.column_stack([time, target, *features, *offset, rows])
+        # One bit pattern for NaN and one for zero, as rows are later told by their checksum.
+        return np.where(np.isnan(block), np.nan, block + 0.0)
 
-    blocks = in_table_order()
+    blocks: Iterator[np.ndarray] = itertools.starmap(block_of, scan.chunks())
     if timeline and not timeline.check(codes.get(schema.group or "")):
-        blocks = by_time(Rows(schema, blocks, table.scratch(), table.place))
-    if timeline and schema.group is not None:
+        blocks = by_time(Stored(blocks, table.scratch(), schema.width + 1))
+    if is_panel := timeline and schema.group is not None:
         blocks = renumbered(by_series(blocks, schema), schema, settled)
-    rows = Rows(schema, blocks, table.scratch(), table.place, timeline.zone if timeline else None)
+    if table.is_in_memory and not is_panel:
+        chunks = list(scan.chunks())
+        store: Made | Stored = Made(lambda index: block_of(*chunks[index]), len(chunks))
+    else:
+        store = Stored(blocks, table.scratch(), schema.width + 1)
+    rows = Rows(schema, store, table.place, timeline.zone if timeline else None)
     _mention_counters(rows)
     return rows
 

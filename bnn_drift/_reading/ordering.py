@@ -5,20 +5,22 @@ from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 
-from bnn_drift._reading.rows import Rows
+from bnn_drift._reading.rows import Stored
 from bnn_drift._reading.schema import TIME, Schema
 
-_CELLS_AT_ONCE = 1 << 17
+_CELLS_AT_ONCE = 1 << 15
 
 
-def by_time(rows: Rows) -> Iterator[np.ndarray]:
-    times = np.concatenate([block[:, TIME].copy() for block in rows.blocks()])
-    order, file = np.argsort(times, kind="stable"), rows.file
-    stored = (
+def by_time(rows: Stored) -> Iterator[np.ndarray]:
+    size, file = max(_CELLS_AT_ONCE // rows.width, 1), rows.file
+    starts = range(0, rows.count, size)
+    times = np.concatenate([rows.load(first, first + size)[:, TIME].copy() for first in starts])
+    order = np.argsort(times, kind="stable")
+    flat = (
         np.frombuffer(file.getvalue()) if isinstance(file, io.BytesIO) else np.memmap(file, float)
     )
-    for part in np.array_split(order, 1 + min(len(stored) // _CELLS_AT_ONCE, rows.count - 1)):
-        yield np.array(stored.reshape(rows.count, -1)[part])
+    for first in starts:
+        yield np.array(flat.reshape(-1, rows.width)[order[first : first + size]])
 
 
 def by_series(blocks: Iterable[np.ndarray], schema: Schema) -> Iterator[np.ndarray]:

@@ -1,6 +1,8 @@
 """A typed table: float64 rows, in the order in which they are to be learned."""
 
 import bisect
+import dataclasses
+import functools
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from typing import IO
@@ -10,26 +12,55 @@ import numpy as np
 from bnn_drift._reading.errors import quote
 from bnn_drift._reading.schema import TIME, Schema
 
-_CELLS_AT_ONCE = 1 << 17
+_CELLS_AT_ONCE = 1 << 15
 
 
-class Rows:
-    """They lie in `file`, each followed by the number that `place` takes."""
+class Stored:
+    """Rows in a file, which is closed when they are no longer needed."""
 
-    def __init__(
-        self,
-        schema: Schema,
-        blocks: Iterable[np.ndarray],
-        file: IO[bytes],
-        place: Callable[[int], str],
-        zone: str | None = None,
-    ) -> None:
-        self.schema, self.width, self.file, self._place = schema, schema.width, file, place
-        self.zone = zone
-        """The named time zone of this table, which need not be the run's."""
+    def __init__(self, blocks: Iterable[np.ndarray], file: IO[bytes], width: int) -> None:
+        self.file, self.width = file, width
         weakref.finalize(self, file.close)
-        self.count = sum(file.write(block.tobytes()) for block in blocks) // (8 * self.width + 8)
+        self.count = sum(file.write(block.tobytes()) for block in blocks) // (8 * width)
         file.flush()
+
+    def load(self, first: int, stop: int) -> np.ndarray:
+        self.file.seek(8 * self.width * first)
+        return np.frombuffer(self.file.read(8 * self.width * (stop - first))).reshape(
+            -1, self.width
+        )
+
+
+class Made:
+    """Rows that are made when they are asked for, a stretch at a time, and so take no room."""
+
+    def __init__(self, make: Callable[[int], np.ndarray], stretches: int) -> None:
+        self._make = functools.lru_cache(2)(make)
+        self._starts = np.cumsum([0, *(len(self._make(own)) for own in range(stretches))])
+        self.count = int(self._starts[-1])
+
+    def load(self, first: int, stop: int) -> np.ndarray:
+        low, high = np.searchsorted(self._starts, [first, stop - 1], "right") - 1
+        parts = zip(map(self._make, range(low, high + 1)), self._starts[low:], strict=False)
+        return np.vstack([own[max(first - start, 0) : stop - start] for own, start in parts])
+
+
+@dataclasses.dataclass(frozen=True)
+class Rows:
+    schema: Schema
+    store: Stored | Made
+    """Each row is followed there by the number that `place` takes."""
+    place: Callable[[int], str]
+    zone: str | None = None
+    """The named time zone of this table, which need not be the run's."""
+
+    @property
+    def count(self) -> int:
+        return self.store.count
+
+    @property
+    def width(self) -> int:
+        return self.schema.width
 
     def blocks(
         self, size: int | None = None, start: int = 0, stop: int | None = None
@@ -55,7 +86,7 @@ class Rows:
         return bisect.bisect_right(range(self.count), time, key=self._time)
 
     def where(self, row: int, column: str | None = None) -> str:
-        place = self._place(int(next(self._stored(1, row))[0, -1]))
+        place = self.place(int(next(self._stored(1, row))[0, -1]))
         return place if column is None else f"{place}, column {quote(column)}"
 
     def _time(self, row: int) -> float:
@@ -64,9 +95,7 @@ class Rows:
     def _stored(
         self, size: int | None = None, start: int = 0, stop: int | None = None
     ) -> Iterator[np.ndarray]:
-        size, length = size or max(_CELLS_AT_ONCE // self.width, 1), 8 * self.width + 8
+        size = size or max(_CELLS_AT_ONCE // self.width, 1)
         stop = self.count if stop is None else min(stop, self.count)
         for first in range(start, stop, size):
-            self.file.seek(first * length)
-            stored = self.file.read(min(size, stop - first) * length)
-            yield np.frombuffer(stored).reshape(-1, self.width + 1)
+            yield self.store.load(first, min(first + size, stop))

@@ -2,7 +2,7 @@
 
 import pickle
 from collections.abc import Iterable, Iterator, Mapping
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 
@@ -13,12 +13,15 @@ from bnn_drift._reading.sources.table import Table
 
 
 class Scan:
-    """What was seen of each column, and the readings of its cells, which wait in `spool`."""
+    """What was seen of each column, and the readings of its cells.
+
+    Those of a file wait in `spool`. Those of a frame are mostly views of its own arrays.
+    """
 
     def __init__(self, table: Table, spool: IO[bytes], missing: Iterable[str]) -> None:
         self.table, self.gaps, self._spool = table, Gaps(missing), spool
         self.columns: dict[int, Column] = {}
-        self.rows = self._chunks = 0
+        self.rows, self._chunks = 0, list[Any]()
 
     def run(self, columns: Mapping[int, Column], group: int | None) -> None:
         """Stops early at a column that is sure to be refused."""
@@ -29,8 +32,10 @@ class Scan:
             for index, cells in chunk.cells.items():
                 series = found[group]["label"] if group is not None and found else None
                 found[index] = columns[index].add(cells, series)
-            pickle.dump((chunk.rows, found), self._spool, 5)
-            self.rows, self._chunks = self.rows + len(chunk.rows), self._chunks + 1
+            self._chunks.append((chunk.rows, found) if self.table.is_in_memory else None)
+            if not self.table.is_in_memory:
+                pickle.dump((chunk.rows, found), self._spool, 5)
+            self.rows += len(chunk.rows)
             if any(column.is_hopeless for column in columns.values()):
                 break
         if not self.rows:
@@ -39,8 +44,8 @@ class Scan:
     def chunks(self) -> Iterator[tuple[np.ndarray, dict[str, Readings]]]:
         """The rows' numbers, and each column's readings by its name."""
         self._spool.seek(0)
-        for _ in range(self._chunks):
-            rows, found = pickle.load(self._spool)
+        for kept in self._chunks:
+            rows, found = kept or pickle.load(self._spool)
             yield rows, {column.name: found[index] for index, column in self.columns.items()}
 
     def named(self, name: str | None) -> Column:

@@ -113,8 +113,9 @@ class Numbers:
         return cells, cells.present & ~number, found
 
     def _read(self, cells: Cells) -> tuple[np.ndarray, np.ndarray, dict[str, np.ndarray]]:
-        if not (cells.is_text or cells.is_dated):
-            return cells.values, cells.values, {}
+        if not cells.is_text:
+            values = np.nan * cells.values if cells.is_dated else cells.values
+            return values, values, {}
         if self.mark == "." or pc.all(pc.ascii_is_decimal(cells.text)).as_py():
             # Most columns are plain, and this is many times quicker.
             with contextlib.suppress(pa.ArrowInvalid):

@@ -34,7 +34,7 @@ class Tally:
         encoded = cells.text.fill_null("").dictionary_encode()
         indices = encoded.indices.to_numpy()
         _, firsts, counts = np.unique(indices, return_index=True, return_counts=True)
-        numbers = np.zeros(len(counts), np.int32)
+        numbers = np.zeros(len(counts), np.min_scalar_type(len(self.numbers) + len(counts)))
         for index, label in enumerate(encoded.dictionary.to_pylist()):
             if label not in self.numbers:
                 if len(self.spellings) > MAX_CATEGORIES:

@@ -16,7 +16,7 @@ from bnn_drift._reading.sources.decoding import Text
 from bnn_drift._reading.sources.header import find_header, is_filler
 from bnn_drift._reading.sources.table import LAST_ROWS, Chunk, Table
 
-_CELLS_AT_ONCE, _FEWEST_ROWS = 1 << 16, 256
+_CELLS_AT_ONCE, _FEWEST_ROWS = 1 << 15, 256
 
 
 class Delimited(Table):

@@ -1,7 +1,6 @@
 """Tables whose columns have types: pandas frames, Arrow tables and Parquet files."""
 
 import dataclasses
-import io
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import IO, Any
 
@@ -17,7 +16,7 @@ from bnn_drift._reading.options import MAX_COLUMNS
 from bnn_drift._reading.sources import typed
 from bnn_drift._reading.sources.table import Chunk, Table
 
-_CELLS_AT_ONCE, _FEWEST_ROWS = 1 << 16, 2048
+_CELLS_AT_ONCE, _FEWEST_ROWS = 1 << 15, 2048
 
 
 @dataclasses.dataclass(frozen=True)
@@ -86,8 +85,7 @@ class Frame(Table):
 
 
 class _InMemory(Frame):
-    def scratch(self) -> IO[bytes]:
-        return io.BytesIO()
+    is_in_memory = True
 
 
 def open_frame(frame: Any, named: Collection[str], time: str | None) -> Frame:

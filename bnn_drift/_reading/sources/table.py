@@ -3,6 +3,7 @@
 import abc
 import collections
 import difflib
+import io
 import tempfile
 from collections.abc import Iterator, Sequence
 from typing import IO, NamedTuple
@@ -23,6 +24,7 @@ class Chunk(NamedTuple):
 
 
 class Table(abc.ABC):
+    is_in_memory = False
     has_nulls = False
     """Whether a gap has a value of its own, so that no word need stand for it."""
 
@@ -46,7 +48,7 @@ class Table(abc.ABC):
 
     def scratch(self) -> IO[bytes]:
         """Room for as many rows as it has. The file has no name, so a kill leaves no copy."""
-        return tempfile.TemporaryFile()
+        return io.BytesIO() if self.is_in_memory else tempfile.TemporaryFile()
 
     def cell(self, row: int, column: int) -> Cell:
         """Look a cell up again, for a message."""

@@ -37,7 +37,7 @@ def from_arrow(array: pa.Array | pa.ChunkedArray) -> pa.Array:
         # A float32 0.1 becomes the float64 0.1, which narrows back to the same bits. Arrow's own
         # cast would add digits to it, and does not round a decimal to the nearest float.
         wide = array if kind == pa.float64() else array.cast(pa.string()).cast(pa.float64())
-        return pc.if_else(pc.is_nan(wide), None, wide)
+        return pc.if_else(gaps, None, wide) if pc.any(gaps := pc.is_nan(wide)).as_py() else wide
     if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
         moments = array.to_numpy(zero_copy_only=False).astype("datetime64[us]")
         return pa.array(moments).cast(pa.timestamp("us", getattr(kind, "tz", None)))
