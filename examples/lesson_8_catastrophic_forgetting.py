@@ -280,8 +280,8 @@ shuffled, five_heads, one_head = (
     {name: numbers["final"] for name, numbers in own.items()} for own in found.values()
 )
 assert found["permuted"]["plain"]["forgetting"] > 0.5
-assert shuffled["plain"] + 0.1 < shuffled["EWC"] < min(shuffled["VCL"], shuffled["default"]) - 0.1
-assert abs(shuffled["VCL"] - shuffled["default"]) < 0.05
+assert shuffled["plain"] + 0.1 < shuffled["EWC"] < shuffled["VCL"] - 0.1
+assert shuffled["default"] > shuffled["VCL"] + 0.05
 assert min(five_heads.values()) > 0.9
 assert max(own for name, own in one_head.items() if "+" not in name) < 0.3
 assert min(own for name, own in one_head.items() if "+" in name) > 0.6
@@ -290,8 +290,8 @@ assert all(numbers["forward"] < 0.1 for own in found.values() for numbers in own
 
 # %% [markdown]
 # - **Permuted:** plain training forgets catastrophically. EWC keeps much more, and VCL more still.
-#   The default matches VCL in one pass, without being told the tasks. It knows which *combinations*
-#   of pixels the old tasks used, and moves in others.
+#   The default keeps the most, in one pass and without being told the tasks. It knows which
+#   *combinations* of pixels the old tasks used, and moves in others.
 # - **Five heads:** every method does well, plain training too. Most of what is particular to a pair
 #   of digits lies in its head, which later tasks never touch. So a good score with several heads
 #   says little about a method.
