@@ -138,16 +138,18 @@ ax.plot(dates, y, ".", color="grey", markersize=3)
 bd.plots.path(learned, "level", time=dates, changes=found, ax=ax)
 figure.savefig("lesson-10-changes.png", dpi=90)
 
-fall, jump = found.itertuples()
+fall, jump, *later = found.itertuples()
 assert fall.time.year in (1972, 1973)
 assert jump.time.year == 1980
 assert fall.level < -2 < 4 < jump.level
 assert fall.moved == jump.moved == "level"
+assert later[-1].moved == "noise"
 
 # %% [markdown]
 # The level fell by about three points around the start of 1973, and rose by over five at the end of
 # 1980. The slope did neither. Garcia and Perron found the same two breaks, in 1973 and 1980, with
-# another model and data up to 1986.
+# another model and data up to 1986. The last change is of another kind: the rate became far noisier
+# before the financial crisis.
 #
 # ## A question about two dates
 #

@@ -6,7 +6,7 @@ from pathlib import Path
 from benchmarks._table import Table
 from benchmarks.hindsight import changes, cost, paths
 
-WITH_AIMS = paths.exact, paths.rates, paths.bands, changes.marked
+WITH_AIMS = paths.exact, paths.rates, paths.bands, changes.marked, changes.simulated
 OTHERS = paths.rules, paths.network, changes.alarms, changes.long, cost.times, cost.real
 PARTS = {part.__name__: part for part in WITH_AIMS + OTHERS}
 NEED_DATA = "marked", "real"

@@ -2,20 +2,24 @@
 
 import argparse
 import functools
+import itertools
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 from scipy import signal
 
 import bnn_drift as bd
 from benchmarks._table import Table
-from benchmarks.hindsight import marks, peers
+from benchmarks.hindsight import families, marks, peers
 from benchmarks.speed.timing import seconds
 
 ROWS = 500
-PUBLISHED = {"F1": 0.700, "cover": 0.672}
-"""Binary segmentation with its defaults, on the same series."""
+AIMS = {"F1": 0.75, "cover": 0.70}
+_PENALTIES = 5.0 * 1.6 ** np.arange(11)
+_TUNING_SEEDS = 10_000
+"""The first of those on which PELT's penalty is chosen."""
 _TIME = np.linspace(0, 1, ROWS)
 _STEP = _TIME > 0.5
 
@@ -48,15 +52,67 @@ def marked(table: Table, options: argparse.Namespace) -> None:
         each = [(find(np.array(s["y"], float)), s["marked"], len(s["y"])) for s in series.values()]
         return np.mean([(marks.f1(*own[:2]), marks.cover(*own)) for own in each], axis=0)
 
-    theirs, ours = (
-        scores(peers.binary_segmentation),
-        scores(lambda y: bd.changes(y)["row"].tolist()),
+    def scaled(y: np.ndarray) -> list[int]:
+        return peers.pelt((y - y.mean()) / y.std(), "steps", 2, 1)(3 * np.log(len(y)))
+
+    ours, work = scores(lambda y: bd.changes(y)["row"].tolist()), f"{len(series)} marked series"
+    rivals = {
+        "naming no change": lambda y: [],
+        "PELT": scaled,
+        "binary segmentation": peers.binary_segmentation,
+    }
+    for name, find in rivals.items():
+        for (measure, aim), peer, own in zip(AIMS.items(), scores(find), ours, strict=True):
+            table.row(
+                work,
+                f"changes, against {name}",
+                measure,
+                peer,
+                own,
+                value=own,
+                low=max(aim, round(peer, 3)),
+            )
+
+
+def simulated(table: Table, options: argparse.Namespace) -> None:
+    """Each family beside PELT, and then how well the probabilities of all of them hold."""
+    seeds, claims = range(4 * options.seeds), []
+    for kind, setting in families.FAMILIES:
+        tuning = [
+            families.simulate(kind, setting, _TUNING_SEEDS + s) for s in range(options.seeds * 2)
+        ]
+        searches = [(peers.pelt(y, kind), cuts) for y, cuts in tuning]
+        penalty = max(
+            _PENALTIES,
+            key=lambda own: marks.pooled_f1((find(own), cuts) for find, cuts in searches),
+        )
+        ours, theirs, alarms = [], [], []
+        for seed in seeds:
+            (y, cuts), (calm, _) = (families.simulate(kind, setting, seed, most) for most in (3, 0))
+            found, false = bd.changes(y), bd.changes(calm)
+            ours.append((found["row"].tolist(), cuts))
+            theirs.append((peers.pelt(y, kind)(penalty), cuts))
+            alarms.append((bool(peers.pelt(calm, kind)(penalty)), not false.empty))
+            claims += [*_claims(found, cuts), *_claims(false, [])]
+        peer, own = marks.pooled_f1(theirs), marks.pooled_f1(ours)
+        table.row(f"{kind}, {setting}", "changes", "F1", peer, own, value=own, low=round(peer, 3))
+        peer, own = np.mean(alarms, axis=0)
+        table.row(f"{kind}, {setting}", "changes", "false alarms", peer, own, value=own, high=0.05)
+    chance, is_real, is_held = np.array(claims).T
+    for low, high in itertools.pairwise([0.5, 0.7, 0.9, 0.99, 1]):
+        if (own := (low < chance) & (chance <= high)).any():
+            measure = f"real, of {own.sum()} with a mean probability of {chance[own].mean():.3f}"
+            table.note("all families", "changes", measure, "", is_real[own].mean())
+    table.note(
+        "all families", "changes", "real ones within their bounds", "", is_held[is_real > 0].mean()
     )
-    work = f"{len(series)} marked series"
-    for measure, peer, own, none in zip(PUBLISHED, theirs, ours, scores(lambda y: []), strict=True):
-        least = round(max(peer, PUBLISHED[measure]), 3)
-        table.row(work, "changes", measure, peer, own, value=own, low=least)
-        table.note(work, "naming no change", measure, "", none)
+
+
+def _claims(found: Any, cuts: list[int]) -> Iterator[tuple[float, bool, bool]]:
+    """Each probability, whether no other change is nearer a true one, and if its bounds hold it."""
+    for index, own in enumerate(found.itertuples()):
+        near = [cut for cut in cuts if abs(found["row"] - cut).argmin() == index]
+        yield own.probability, bool(near), any(own.earliest <= cut <= own.latest for cut in near)
 
 
 def alarms(table: Table, options: argparse.Namespace) -> None:

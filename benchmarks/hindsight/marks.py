@@ -26,6 +26,14 @@ def f1(found: Sequence[int], annotators: Sequence[Sequence[int]]) -> float:
     return float(2 * precision * recall / (precision + recall))
 
 
+def pooled_f1(runs: Iterable[tuple[Sequence[int], Sequence[int]]]) -> float:
+    """Over the found and the true changes of many series. Row 0 is none."""
+    hits, total = np.sum(
+        [(_matched(true, own), len(true) + len(own)) for own, true in runs], axis=0
+    )
+    return float(2 * hits / total)
+
+
 def cover(found: Sequence[int], annotators: Sequence[Sequence[int]], rows: int) -> float:
     """Each marked segment's best overlap with a found one, averaged by length and annotator."""
 

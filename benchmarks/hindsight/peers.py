@@ -1,6 +1,9 @@
 """The answers that hindsight is compared with."""
 
+import functools
 import itertools
+import warnings
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -46,3 +49,19 @@ def binary_segmentation(y: np.ndarray, most: int = 5) -> list[int]:
             break
         cuts = sorted([*cuts, cut])
     return cuts
+
+
+def pelt(
+    y: np.ndarray, kind: str, shortest: int = 20, grid: int = 5
+) -> Callable[[float], list[int]]:
+    """ruptures' PELT as a function of its penalty, with the cost that suits the kind of change."""
+    import ruptures
+
+    warnings.filterwarnings("ignore", "New behaviour in v1.1.5")
+    cost = ruptures.costs.cost_factory({"steps": "l2", "turns": "linear", "noise": "normal"}[kind])
+    cost.error = functools.cache(cost.error)  # every penalty asks for the same segments
+    line = [np.ones(len(y)), np.arange(len(y))] if kind == "turns" else []
+    search = ruptures.Pelt(custom_cost=cost, min_size=shortest, jump=grid).fit(
+        np.column_stack([y, *line])
+    )
+    return lambda penalty: search.predict(penalty)[:-1]

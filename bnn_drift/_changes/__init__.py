@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import jax
 import numpy as np
 
-from bnn_drift._changes import regression, restarts, series
+from bnn_drift._changes import inputs, restarts, search
 from bnn_drift._changes.table import table
 from bnn_drift._util import count_rows, is_traced
 from bnn_drift.models import Model, as_array, check_inputs, check_targets
@@ -19,10 +19,10 @@ __all__ = ["changes"]
 def changes(y: Any, x: Any = None, model: Model | None = None, time: Any = None) -> "pd.DataFrame":
     """List the abrupt changes in a stream: when, how surely, and what moved by how much.
 
-    A bare series is cut into segments that are each flat or a straight line. With inputs, a change
-    is a row at which some or all of the model's parameters are drawn afresh from the prior. What
-    gradual movement explains as well is no change, and isolated outliers are left out. Rows count
-    as evenly spaced, and a segment has at least 3, or 10 with inputs.
+    Without a model, a segment has its own level, slope, noise and coefficients. Cycles, spikes and
+    correlated noise are allowed for. With a model, a change is a row at which some or all of its
+    parameters are drawn afresh from the prior. What gradual movement explains as well is no change.
+    Rows count as evenly spaced, and a segment has at least 3, or 10 with inputs.
 
     Parameters
     ----------
@@ -32,24 +32,25 @@ def changes(y: Any, x: Any = None, model: Model | None = None, time: Any = None)
     x : array, shape (rows, ...), DataFrame or dict of arrays, optional
         The inputs.
     model : model, optional
-        From `bd.models`. The default for inputs is a linear regression with Student-t noise, which
+        From `bd.models`. The default for inputs is a linear regression on up to 50 of them, which
         takes data in any units.
     time : array, shape (rows,), optional
         A date or other label for each row. The default is the index of `y`, if that holds dates.
+        Dates also say which cycles to look for.
 
     Returns
     -------
     pandas.DataFrame
         One line for each change that is more likely than not, in order. ``row`` is the first row
         after the change, and ``time`` its label. ``probability`` is that of a change between the
-        neighbouring ones, and ``earliest`` and ``latest`` bound its row with 90%. ``moved`` names
-        what clearly moved.
+        neighbouring ones, and ``earliest`` and ``latest`` bound its row with 90%, as
+        ``earliest_time`` and ``latest_time`` do its label. ``moved`` names what clearly moved.
 
         Each quantity then has a column with its value after the change minus that before, and
-        one ending in ``_sd`` with the standard deviation of that. A bare series has ``level`` and
-        ``slope``, per row. The default regression has a coefficient for each input, ``level`` at
-        the mean of the inputs, and ``noise``. A model has the elements of its sites, such as
-        ``w[0]``. A network has ``prediction``, the root mean square change in E[y | x].
+        one ending in ``_sd`` with the standard deviation of that. A bare series has ``level``,
+        ``slope``, per row, and ``noise``. The default regression adds a coefficient for each input,
+        and its ``level`` is at the mean of the inputs. A model has the elements of its sites,
+        such as ``w[0]``. A network has ``prediction``, the root mean square change in E[y | x].
 
     Examples
     --------
@@ -69,15 +70,14 @@ def changes(y: Any, x: Any = None, model: Model | None = None, time: Any = None)
             raise ValueError("A model needs its inputs x; leave both out for a bare series")
         x = jax.tree.map(np.asarray, check_inputs(model, x))
         targets = np.asarray(check_targets(model, y, count_rows(x)))
-    needed = 2 * (series.Lines if x is None else restarts.Restarts).shortest
+    needed = 2 * (search.SHORTEST if x is None else search.SHORTEST_WITH_INPUTS)
     if (known := np.isfinite(targets.reshape(len(targets), -1)).any(1).sum()) < needed:
         raise ValueError(f"y has {known} known value(s), and finding a change takes {needed}")
     labels = _labels(time, y, len(targets))
     if model is not None:
         return table(restarts.find(model, x, targets), restarts.quantities(model), labels)
-    if x is not None:
-        return table(*regression.find(regression.columns_of(x, len(targets)), targets), labels)
-    return table(series.find(targets), series.QUANTITIES, labels)
+    columns = {} if x is None else inputs.columns_of(x, len(targets))
+    return table(*inputs.find(columns, targets, labels), labels)
 
 
 def _series(y: Any) -> np.ndarray:

@@ -106,7 +106,7 @@ def _log_gain_if_few_move(before: np.ndarray, after: np.ndarray) -> np.ndarray:
 
 
 class Restarts:
-    shortest = 10
+    shortest = search.SHORTEST_WITH_INPUTS
 
     def __init__(self, model: Model, x: PyTree, y: np.ndarray) -> None:
         inference = gauss_newton("full" if model.size <= _LARGEST_FULL else "diagonal")
@@ -133,6 +133,12 @@ class Restarts:
         scored = (ahead != 0) & (behind != 0)
         usual = np.median(ahead[scored]) if scored.any() else 0
         return scored * (usual - ahead), scored * (usual - behind)
+
+    def log_evidence(self, start: int, stop: int) -> float:
+        return float(self._side(start, 1, stop - start)[0][-1])
+
+    def guesses(self, start: int, stop: int) -> list[int]:
+        return []
 
     def first_cuts(self) -> list[int]:
         """Look closely where both directions stumble. Over many changes, one cut gains little."""
@@ -235,5 +241,4 @@ def quantities(model: Model) -> list[str]:
 
 def find(model: Model, x: PyTree, y: np.ndarray) -> list[Finding]:
     restarts = Restarts(model, x, y)
-    changes = search.describe(restarts, search.settle(restarts, restarts.first_cuts()))
-    return [(change, restarts.moves(change)) for change in changes]
+    return [(change, restarts.moves(change)) for change in search.find(restarts)]

@@ -1,144 +1,164 @@
-"""A bare series, as segments that are each flat or a straight line."""
+"""A series or a linear regression, as segments with their own trend, coefficients and noise."""
 
-import dataclasses
+import functools
 import itertools
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from scipy import ndimage
+from scipy import special
 
-from bnn_drift._changes import gradual, search
-from bnn_drift._changes.table import Finding, Moves
+from bnn_drift._changes import hints, search, shocks
+from bnn_drift._changes.cycles import seasonal_part
+from bnn_drift._changes.dynamics import Dynamics
+from bnn_drift._changes.shocks import LEVEL, SLOPE
+from bnn_drift._changes.spikes import find_spikes, unrounded
+from bnn_drift._changes.tails import Tails, size_of
 
-_MOST_CELLS = 1000
-_SPIKE = 4.0
-"""How many standard deviations from a running median make a row an outlier."""
-_SPIKE_ROUNDS, _CHANCE_RUNS = 3, 1e-3
-_LEAST_NOISE = 1e-6
-"""As a share of the series' variance."""
-_NOISE_ROUNDS, _MOST_CORRELATION = 6, 0.99
-QUANTITIES = ["level", "slope"]
+if TYPE_CHECKING:
+    import pandas as pd
 
-
-@dataclasses.dataclass(frozen=True)
-class _Fit:
-    """Least-squares lines through some segments, with times counted from their starts."""
-
-    count: Any
-    level: Any
-    centre: Any
-    spread: Any
-    """The sum of squares of the times around their centre."""
-    slope: Any
+_REACH, _WINDOW = 384, 1536
+"""The evidence for a change rests on at least so many rows on either side, if there are any."""
+_STRIDES, _FEWEST_STRIDES = (2, 4, 8, 16), 12
 
 
-class Lines:
-    """The segments of a standardised series. Any one's evidence takes a few running sums."""
+class Series:
+    """The evidence for a change, as `search` asks for it."""
 
-    shortest = 3
+    def __init__(self, y: np.ndarray, x: np.ndarray) -> None:
+        self.rows, self._y, self._x = len(y), y, x
+        self.shortest = search.SHORTEST_WITH_INPUTS if x.shape[1] else search.SHORTEST
+        self._within = functools.cache(self._log_factors_within)
+        known, inputs = np.flatnonzero(~np.isnan(y)), x.shape[1]
+        design = np.column_stack([np.ones(len(y)), np.arange(len(y)) / len(y), x])[known]
+        self._spread = np.std(y[known] - design @ np.linalg.lstsq(design, y[known])[0]) + 1e-300
+        kinds = [0.4, 0.2, 0.2, 0.2]
+        if inputs:
+            kinds = [0.25, 0.05, *[0.35 / inputs] * inputs, 0.2, 0.15]
+        self._log_kinds = np.log(kinds)
 
-    def __init__(self, values: np.ndarray, noise: float) -> None:
-        self.rows, self.values, self.noise = len(values), values, noise
-        seen, time, y = ~np.isnan(values), np.arange(self.rows), np.nan_to_num(values)
-        terms = seen.astype(np.int64), seen * time, seen * time**2, y, y * time
-        self._sums = [np.concatenate([[0], np.cumsum(term)]) for term in terms]
+    def read(self, start: int, stop: int, direction: int = 1) -> shocks.Stretch:
+        y, x = (own[start:stop][::direction] for own in (self._y, self._x))
+        return shocks.filtered(y, x)
 
-    def fit(self, start: Any, stop: Any) -> _Fit:
-        count, t, tt, y, ty = (sums[stop] - sums[start] for sums in self._sums)
-        # Shifted while they are integers, which lose no digits however late the segment starts.
-        t, tt, ty = t - start * count, tt - 2 * start * t + start**2 * count, ty - start * y
-        centre = t / np.maximum(count, 1)
-        spread = np.maximum(tt - centre * t, 1e-9)
-        slope = np.where(count > 1, (ty - centre * y) / spread, 0)
-        return _Fit(count, y / np.maximum(count, 1), centre, spread, slope)
-
-    def evidence(self, start: Any, stop: Any) -> np.ndarray:
-        """Over that of noise around 0, with the coefficients integrated out."""
-
-        def gain(estimate: Any, precision: Any, prior_variance: Any) -> Any:
-            ratio = precision * prior_variance
-            return (estimate**2 * precision * ratio / (1 + ratio) - np.log1p(ratio)) / 2
-
-        fit, length = self.fit(start, stop), np.maximum(stop - start, 1)
-        tilt = gain(fit.slope, fit.spread / self.noise, gradual.RISE / length**2)
-        return gain(fit.level, fit.count / self.noise, 1.0) + np.logaddexp(0, tilt) - np.log(2)
+    def log_evidence(self, start: int, stop: int) -> float:
+        edges = np.linspace(start, stop, 2 + (stop - start) // (2 * _WINDOW)).astype(int)
+        spans = [
+            own for own in itertools.pairwise(edges) if not np.isnan(self._y[slice(*own)]).all()
+        ]
+        return sum(self.read(*span).log_evidence for span in spans)
 
     def log_factors(self, start: int, stop: int) -> np.ndarray:
-        cuts = np.arange(start, stop + 1)
-        return self.evidence(start, cuts) + self.evidence(cuts, stop) - self.evidence(start, stop)
+        if stop - start <= _WINDOW + 2 * _REACH:
+            return np.append(self._within(start, stop), -np.inf)
+        # On a fixed grid, so that a cut costs only the windows around it.
+        parts, edges = [], np.clip(np.arange(0, self.rows + _WINDOW, _WINDOW), start, stop)
+        for first, last in itertools.pairwise(np.unique(edges).tolist()):
+            begins = max(first - _REACH, start)
+            parts.append(
+                self._within(begins, min(last + _REACH, stop))[first - begins : last - begins]
+            )
+        return np.concatenate([*parts, [-np.inf]])
 
-    def best_cuts(self) -> list[int]:
-        """By dynamic programming over a grid of rows, and then row by row."""
-        grid = np.unique(np.linspace(0, self.rows, _MOST_CELLS + 1).round().astype(int))
-        best, previous = np.zeros(len(grid)), np.zeros(len(grid), int)
-        log_hazard = search.log_hazard(self.rows)
-        for end in range(1, len(grid)):
-            totals = best[:end] + self.evidence(grid[:end], grid[end]) + log_hazard
-            totals[grid[end] - grid[:end] < self.shortest] = -np.inf
-            previous[end], best[end] = totals.argmax(), totals.max()
-        cuts, end = [], len(grid) - 1
-        while end := previous[end]:
-            cuts.append(int(grid[end]))
-        return search.settle(self, cuts[::-1])
+    def _log_factors_within(self, start: int, stop: int) -> np.ndarray:
+        y, x = self._y[start:stop], self._x[start:stop]
+        before = np.cumsum(seen := ~np.isnan(y)) - seen
+        is_possible = (before >= self.shortest) & (seen.sum() - before >= self.shortest)
+        if not is_possible.any():
+            return np.full(stop - start, -np.inf)
+        stretch = shocks.filtered(y, x)
+        tails = Tails(stretch.innovations)
+        # Where the level wanders far, as that of a price does, the noise usually wanders too.
+        wanders = stretch.ways.wanders[stretch.log_weights.argmax()]
+        is_slight = size_of(stretch.innovations)[0] < np.nanstd(y) / 2
+        noise = tails.log_factors(0.9 * (wanders or is_slight))
+        kinds = np.column_stack([_shocks(y, stretch, tails, self._spread), noise])
+        if wanders:
+            kinds[:, LEVEL] = np.logaddexp(kinds[:, LEVEL], _slow_steps(y, x, self._spread))
+        return np.where(is_possible, special.logsumexp(kinds + self._log_kinds, axis=1), -np.inf)
 
-    def residuals(self, cuts: list[int]) -> np.ndarray:
-        parts = []
-        for start, stop in itertools.pairwise([0, *cuts, self.rows]):
-            fit = self.fit(start, stop)
-            line = fit.level + fit.slope * (np.arange(stop - start) - fit.centre)
-            parts.append(self.values[start:stop] - line)
-        return np.concatenate(parts)
+    def first_cuts(self) -> list[int]:
+        """Many steps together pass for a random walk, and many changes of noise for growth."""
+        return hints.merged(hints.steps(self._y, 9), hints.noisier_or_calmer(self._y), 16)
 
-    def moves(self, change: search.Change, unit: float) -> Moves:
-        """The steps in level and slope, between the lines on either side."""
-        before, after = self.fit(change.start, change.row), self.fit(change.row, change.stop)
-        sides = [(-1, before, change.row - change.start - before.centre), (1, after, -after.centre)]
-        level = sum(sign * (fit.level + fit.slope * lever) for sign, fit, lever in sides)
-        doubt = sum(1 / max(fit.count, 1) + lever**2 / fit.spread for _, fit, lever in sides)
-        scale = unit * np.sqrt(self.noise * np.array([doubt, 1 / before.spread + 1 / after.spread]))
-        bend = unit * (after.slope - before.slope)
+    def guesses(self, start: int, stop: int) -> list[int]:
+        """Several turns pass for a curve, and several small steps for correlated noise."""
+        if np.isnan(y := self._y[start:stop]).all():
+            return []
+        stretch = self.read(start, stop)
+        way = Dynamics(*(own[stretch.log_weights.argmax()] for own in stretch.ways))
+        has_steps = (way.walk or way.correlation > 0.5) and self.rows <= _WINDOW
+        rows = hints.corners(y) if way.bend else hints.steps(y, 4) if has_steps else []
+        return [start + row for row in rows]
+
+    def moves(self, change: search.Change) -> tuple[np.ndarray, np.ndarray]:
+        """The sizes and their errors: of the level, the slope, the noise and each coefficient."""
+        before = self.read(max(change.start, change.row - _WINDOW), change.row)
+        after = self.read(change.row, min(change.stop, change.row + _WINDOW), -1)
+        later = after.mean.copy()
+        later[LEVEL], later[SLOPE] = later[LEVEL] - later[SLOPE], -later[SLOPE]
+        sizes, errors = later - before.mean, np.sqrt(before.variance + after.variance)
         # Lines that bend are apart at any row but the true one. A 90% range is 3.3 deviations.
-        misplaced = bend * (change.latest - change.earliest) / 3.3
-        return {"level": (unit * level, np.hypot(scale[0], misplaced)), "slope": (bend, scale[1])}
+        errors[LEVEL] = np.hypot(
+            errors[LEVEL], sizes[SLOPE] * (change.latest - change.earliest) / 3.3
+        )
+        (low, low_error), (high, high_error) = (size_of(own.innovations) for own in (before, after))
+        sizes[shocks.NOISE], errors[shocks.NOISE] = high - low, np.hypot(low_error, high_error)
+        return sizes, errors
 
 
-def _without_spikes(y: np.ndarray) -> np.ndarray:
-    """NaN in place of rows that stray alone or in short runs. A running median keeps real steps."""
-    known = y[~np.isnan(y)]
-    spikes, longest = np.zeros(len(known), bool), 2
-    # Large spikes hide smaller ones, and frequent ones come in longer runs by chance.
-    for _ in range(_SPIKE_ROUNDS):
-        away = np.abs(known - ndimage.median_filter(known, 2 * longest + 1, mode="mirror"))
-        spikes |= away > _SPIKE * np.sqrt(np.mean(np.diff(known[~spikes]) ** 2) / 2)
-        if spikes.any():
-            longest = max(2, round(np.log(_CHANCE_RUNS / len(known)) / np.log(spikes.mean())))
-    kept = y.copy()
-    kept[~np.isnan(y)] = np.where(spikes, np.nan, known)
-    return kept
+def _shocks(y: np.ndarray, stretch: shocks.Stretch, tails: Tails, spread: float) -> np.ndarray:
+    """The evidence for each kind, against heavy tails that reach as far as the series' spread."""
+    (rows,), found = np.nonzero(~np.isnan(y)), stretch.log_factors()
+    size = np.nan_to_num(abs(stretch.innovations[rows])) / spread
+    is_large = stretch.ways.wanders[stretch.log_weights.argmax()] * np.clip(size - 0.75, 0, 1)
+    forgiven = np.append(tails.forgiven()[rows] * (1 - is_large), [0, 0])
+    # A shock first shows at the next known row, and one to the slope a row later.
+    shows = np.searchsorted(rows, np.arange(len(y)))[:, None] + (np.arange(found.shape[1]) == SLOPE)
+    return found - forgiven[shows]
 
 
-def _long_run_variance(residuals: np.ndarray) -> float:
-    """What the residuals' mean varies by, times their number, if they are AR(1)."""
-    own = residuals[~np.isnan(residuals)]
-    variance = np.mean(own**2) + _LEAST_NOISE
-    correlation = np.clip(np.mean(own[1:] * own[:-1]) / variance, 0, _MOST_CORRELATION)
-    return float(variance * (1 + correlation) / (1 - correlation))
+def _slow_steps(y: np.ndarray, x: np.ndarray, spread: float) -> np.ndarray:
+    """The evidence for a step that takes some rows: it is a shock among rows that far apart."""
+    found = np.full((2 * len(_STRIDES), len(y)), -np.inf)
+    for own, (stride, half) in zip(found, itertools.product(_STRIDES, (0, 1)), strict=True):
+        taken = slice(first := half * stride // 2, None, stride)
+        if np.sum(~np.isnan(y[taken])) >= _FEWEST_STRIDES:
+            stretch = shocks.filtered(y[taken], x[taken])
+            levels = _shocks(y[taken], stretch, Tails(stretch.innovations), spread)[2:-1, LEVEL]
+            own[first + stride * np.arange(2, 2 + len(levels)) - (stride - 1) // 2] = levels
+    return special.logsumexp(found, axis=0) - np.log(len(_STRIDES))
 
 
-def find(y: np.ndarray) -> list[Finding]:
-    """Cut the series and estimate its noise in turn, so that a slow swell counts as noise."""
-    y = _without_spikes(y)
-    if not (unit := float(np.nanstd(y))):
+def _cleaned(y: np.ndarray, x: np.ndarray, time: "pd.Index | None", steps: Any = 0) -> np.ndarray:
+    """Without its cycles and its spikes."""
+    explained = x @ shocks.rough_coefficients(y, x)
+    values = y - seasonal_part(y - explained - steps, time)
+    return np.where(find_spikes(values - explained), np.nan, values)
+
+
+def find(
+    given: np.ndarray, x: np.ndarray, time: "pd.Index | None"
+) -> list[tuple[search.Change, tuple[np.ndarray, np.ndarray]]]:
+    """`x` is standardised, and may have no columns."""
+    if len(np.unique(given[~np.isnan(given)])) < 2:
         return []
-    values = (y - np.nanmean(y)) / unit
-    # From a high first guess, a staircase would pass for one line in autocorrelated noise.
-    # The largest step is left out, or in a short series it would hide itself.
-    noise = np.sort(np.diff(values[~np.isnan(values)]) ** 2)[:-1].mean() / 2 + _LEAST_NOISE
-    for _ in range(_NOISE_ROUNDS):
-        lines = Lines(values, noise)
-        cuts = lines.best_cuts()
-        noise = _long_run_variance(lines.residuals(cuts))
-        if abs(np.log(noise / lines.noise)) < 0.05:
-            break
-    changes = gradual.abrupt_among(search.describe(lines, cuts), values, noise)
-    return [(change, lines.moves(change, unit)) for change in changes]
+    y = unrounded(given)
+    values, is_relative = _cleaned(y, x, time), False
+    # Growth by a share has cycles and noise in proportion, which its logarithm makes steady.
+    if not x.shape[1] and 0 < 2 * np.nanmin(y) < np.nanmax(y):
+        logs = _cleaned(np.log(y), x, time)
+        both = 0 * values * logs
+        own, theirs = (Series(part + both, x).log_evidence(0, len(y)) for part in (values, logs))
+        if is_relative := theirs - np.nansum(np.log(y) + both) > own:
+            y, given, values = np.log(y), np.log(given), logs
+    changes = search.find(series := Series(values, x))
+    if changes and np.nanmax(abs(values - y)):
+        # A step leaks into the first estimate of a cycle, and so has echoes of up to half its size.
+        steps = np.zeros(len(y))
+        steps[[change.row for change in changes]] = [series.moves(own)[0][LEVEL] for own in changes]
+        values = _cleaned(y, x, time, np.cumsum(steps * (abs(steps) > abs(steps).max() / 2)))
+        changes = search.find(Series(values, x))
+    values = values - y + given
+    series = Series(np.exp(values) if is_relative else values, x)
+    return [(change, series.moves(change)) for change in changes]

@@ -30,6 +30,8 @@ def table(
         columns["time"] = time[columns["row"]]
     columns["probability"] = field("probability", float)
     columns |= {name: field(name, int) for name in ("earliest", "latest")}
+    if time is not None:
+        columns |= {f"{name}_time": time[columns[name]] for name in ("earliest", "latest")}
     columns["moved"] = pd.array([_what_moved(moves) for _, moves in findings], "string")
     for name in quantities:
         label = f"{name}_change" if name in columns else name

@@ -6,43 +6,64 @@ import pytest
 from scipy import integrate, special, stats
 
 import bnn_drift as bd
-from benchmarks.hindsight import marks
+from benchmarks.hindsight import families, marks
 from benchmarks.hindsight.changes import ROWS, SERIES
 from benchmarks.hindsight.paths import MODEL, simulate
-from bnn_drift._changes import gradual, restarts, series
+from bnn_drift._changes import restarts, shocks, tails
 
 
 def noise(*shape, seed=0):
     return np.random.default_rng(seed).normal(size=shape)
 
 
-def test_a_segments_evidence_is_that_of_a_gaussian_process():
-    y = noise(30) + np.arange(30) / 5
-    y[[9, 14]] = np.nan
-    (time,) = np.nonzero(~np.isnan(y) & (np.arange(30) >= 8))
-    white, centred = 0.7 * np.eye(len(time)), (time - time.mean()) / 22
-    none, flat, line = (
-        stats.multivariate_normal.logpdf(y[time], cov=white + own)
-        for own in (0, 1, 1 + gradual.RISE * np.outer(centred, centred))
-    )
-    exact = np.logaddexp(flat, line) - np.log(2) - none
-    np.testing.assert_allclose(series.Lines(y, 0.7).evidence(8, 30), exact)
+def test_the_evidence_for_each_shock_is_that_of_a_gaussian_process():
+    rows, x = 140, noise(140, 1, seed=1)  # more than one block
+    y = noise(rows) + x[:, 0] + 1.5 * (np.arange(rows) >= 60)
+    y[[9, 61]] = np.nan
+    stretch, (time,) = shocks.filtered(y, x), np.nonzero(~np.isnan(y))
+    values, own = (y[time] - y[time].mean()) / stretch.unit, x[time, 0]
+    level, slope, _, coefficient = stretch.variances
+    low = np.minimum.outer(time, time)
+    ramps = np.maximum(time[:, None] - np.arange(1, rows), 0)
 
+    def log_evidence(extra):
+        terms = []
+        for prior, kept, spread, tilts, walk, bend, drift in zip(*stretch.ways, strict=True):
+            covariance = spread / (1 - kept**2) * kept ** abs(time[:, None] - time) + walk * low
+            covariance += 10 * level + tilts * slope * np.outer(time, time) + bend * ramps @ ramps.T
+            covariance += (10 * coefficient + drift * low) * np.outer(own, own) + extra
+            squares = values @ np.linalg.solve(covariance, values)
+            terms.append(
+                prior - (np.linalg.slogdet(covariance)[1] + len(time) * np.log(squares)) / 2
+            )
+        return special.logsumexp(terms)
 
-def test_a_wandering_trends_evidence_is_too():
-    y = noise(12).cumsum() / 3
-    y[4] = np.nan
-    trends, (time,) = gradual.Trends(y, [], 0.5), np.nonzero(~np.isnan(y))
-    low, high = np.minimum.outer(time, time), np.maximum.outer(time, time)
-    for kind, size in [(0, 0), (9, 3), (21, 6)]:
-        covariance = 1 + trends._noise[size] * np.eye(11) + trends._level_step[kind] * low
-        covariance += trends._slope_step[kind] * low**2 * (3 * high - low) / 6
-        both = [
-            stats.multivariate_normal.logpdf(y[time], cov=covariance + tilt * low * high / 144)
-            for tilt in (0, gradual.RISE)
+    none = log_evidence(0)
+    for row in (60, 130):
+        shapes = [1.0 * (time >= row), np.maximum(time - row, 0), own * (time >= row)]
+        parts = [
+            size * np.outer(a, a)
+            for size, a in zip((level, slope, coefficient), shapes, strict=True)
         ]
-        exact = special.logsumexp(both) - np.log(2) + 11 / 2 * np.log(2 * np.pi)
-        np.testing.assert_allclose(trends.evidence(0, 12)[kind, size], exact)
+        alone = [
+            special.logsumexp([log_evidence(size**2 * part) for size in shocks.SIZES]) - np.log(3)
+            for part in parts
+        ]
+        expected = np.array([*alone, log_evidence(sum(parts))]) - none
+        np.testing.assert_allclose(stretch.log_factors()[row], expected, atol=2e-3)
+
+
+def test_noise_is_scored_by_students_t():
+    errors = noise(200) * np.repeat([1, 3], 100)
+    errors /= np.sqrt(np.mean(errors**2))
+    expected = stats.t.logpdf(
+        errors[:, None, None], tails._FREEDOMS[:, None], scale=np.exp(tails._LOG_SCALES)
+    )
+    found = tails.Tails(errors)
+    np.testing.assert_allclose(
+        found._scores - np.log(2 * np.pi) / 2, expected, rtol=1e-5, atol=1e-6
+    )
+    assert abs(found.log_factors(0.0).argmax() - 100) <= 3
 
 
 def test_the_gain_of_parameters_that_stay_is_their_overlap():
@@ -64,6 +85,7 @@ def test_a_series_gives_the_date_and_size_of_a_step_and_a_bend():
     assert found["moved"].tolist() == ["level", "slope"]
     assert np.all((found["earliest"] <= [200, 400]) & (found["latest"] >= [200, 400]))
     assert found["time"].tolist() == days[found["row"]].tolist()
+    assert found["latest_time"].tolist() == days[found["latest"]].tolist()
     assert np.all(found["probability"] > 0.95)
     assert abs(found["level"][0] - 30) < 3 * found["level_sd"][0] < 8
     assert abs(found["slope"][1] - 2) < 3 * found["slope_sd"][1] < 0.1
@@ -73,6 +95,73 @@ def test_a_series_gives_the_date_and_size_of_a_step_and_a_bend():
 def test_a_series_without_a_change_has_none(name):
     for seed in range(3):
         assert bd.changes(SERIES[name][0](noise(ROWS, seed=seed))).empty
+
+
+@pytest.mark.parametrize("setting", families.SETTINGS)
+@pytest.mark.parametrize("kind", families.KINDS)
+def test_simulated_changes_are_found_and_none_where_there_is_none(kind, setting):
+    runs = [families.simulate(kind, setting, seed) for seed in range(5)]
+    assert marks.pooled_f1((bd.changes(y)["row"].tolist(), cuts) for y, cuts in runs) > 0.5
+    assert bd.changes(families.simulate(kind, setting, 0, most=0)[0]).empty
+
+
+def test_a_change_of_noise_has_its_kind_and_size():
+    ((_, found),) = bd.changes(10 + np.repeat([1, 4], 200) * noise(400)).iterrows()
+    assert (found["moved"], abs(found["row"] - 200) <= 5) == ("noise", True)
+    assert abs(found["noise"] - 3) < 3 * found["noise_sd"] < 1
+
+
+@pytest.mark.parametrize(
+    ("time", "shape"),
+    [
+        (pd.date_range("2023", periods=364), lambda t: 20 * (t.day_of_week == 5)),
+        (
+            pd.bdate_range("2023", periods=370).delete([40, 90, 91]),
+            lambda t: 20 * (t.day_of_week == 4),
+        ),
+        (pd.period_range("1990", periods=300, freq="M"), lambda t: 30 * (t.month == 12)),
+        (
+            pd.date_range("2021", periods=1200),
+            lambda t: 20 * np.sin(t.day_of_year / 58.1) + 9 * (t.day_of_week > 4),
+        ),
+        (
+            pd.date_range("2024-03-20", periods=900, freq="h", tz="Europe/Madrid"),
+            lambda t: 30 * (abs(t.hour - 13) < 5) * (t.day_of_week < 5),
+        ),
+    ],
+    ids=["week", "working days", "months", "year and week", "local hours"],
+)
+def test_a_step_is_found_under_cycles(time, shape):
+    y = pd.Series(np.asarray(shape(time)) + 2 * noise(len(time)), time)
+    assert bd.changes(y).empty
+    ((_, found),) = bd.changes(y + 8 * (np.arange(len(y)) >= 200)).iterrows()
+    assert (found["moved"], abs(found["row"] - 200) <= 2) == ("level", True)
+    assert abs(found["level"] - 8) < 2
+
+
+def test_a_collapse_over_ten_rows_is_found_in_a_random_walk():
+    y = noise(600).cumsum() - 60 * np.clip((np.arange(600) - 300) / 10, 0, 1)
+    rows = bd.changes(y)["row"]
+    assert len(rows)
+    assert rows.between(300 - marks.MARGIN, 310 + marks.MARGIN).all()
+
+
+def test_growth_by_a_share_is_no_change_and_a_step_in_it_has_the_datas_units():
+    time = np.arange(240)
+    y = 100 * np.exp(time / 80 + 0.2 * np.sin(time * np.pi / 6) + 0.02 * noise(240))
+    assert bd.changes(y).empty
+    ((_, found),) = bd.changes(y * np.where(time < 160, 1, 0.7)).iterrows()
+    assert found["row"] == 160
+    assert found["level"] == pytest.approx(-30 * np.exp(2), rel=0.2)
+
+
+@pytest.mark.parametrize("scale", [1e-9, 1e12])
+def test_gaps_units_and_a_lack_of_noise_change_nothing(scale):
+    step = np.repeat([0.0, 4.0], 150)
+    gappy = np.where(np.arange(300) % 10 < 7, np.nan, step + noise(300))
+    assert 149 <= bd.changes(scale * gappy)["row"].item() <= 157
+    assert bd.changes(scale * (step + 1e4))["row"].tolist() == [150]
+    assert bd.changes(scale * np.arange(300.0)).empty
 
 
 def test_a_constant_series_gives_an_empty_table_with_every_column():
@@ -132,6 +221,7 @@ def test_a_network_reports_how_far_its_function_moved():
         (([1.0, np.nan] * 3,), "3 known value"),
         ((np.ones(30), np.ones((29, 2))), "as many as y has"),
         ((np.ones(30), {"level": np.ones(30)}), "rename it"),
+        ((np.ones(30), np.ones((30, 51))), "past 50"),
         ((np.ones(30), None, MODEL), "needs its inputs"),
         ((np.ones(30), np.ones(30), print), "from_numpyro"),
         ((np.ones(30), None, None, np.arange(3)), "time must have shape"),

@@ -274,7 +274,7 @@ def test_hindsight_agrees_with_statsmodels_and_finds_a_marked_step(tmp_path, com
     series = {"a step in a trend": {"y": y.tolist(), "marked": [[40], [41]]}}
     (tmp_path / "changes" / "series.json").write_text(json.dumps(series))
     options = ["--data", tmp_path, "--rows", 200, "--seeds", 1, "--parts", "exact", "marked"]
-    assert verdicts(command(hindsight, *options)) == ["yes"] * 4
+    assert verdicts(command(hindsight, *options)) == ["yes"] * 8
 
 
 def test_a_part_that_lacks_its_data_fails_before_anything_runs(command, capsys):

@@ -1,14 +1,19 @@
-"""Inputs without a model: a linear regression, reported in the data's own units."""
+"""A series with inputs or none, and no model: its changes in the data's own units."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import jax.numpy as jnp
 import numpy as np
 
-from bnn_drift._changes import restarts
+from bnn_drift._changes import series
 from bnn_drift._changes.table import Finding
-from bnn_drift.models import as_array, linear
+from bnn_drift.models import as_array
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_OWN = ["level", "slope", "noise"]
+_MOST_INPUTS = 50
 
 
 def columns_of(x: Any, rows: int) -> dict[str, np.ndarray]:
@@ -30,26 +35,27 @@ def columns_of(x: Any, rows: int) -> dict[str, np.ndarray]:
     return columns
 
 
-def _standardized(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    known = np.ma.masked_invalid(values)
-    unit = np.ma.filled(known.std(0), 0)
-    unit = np.where(unit > 0, unit, 1)
-    return ((known - known.mean(0)) / unit).filled(np.nan).astype(jnp.result_type(float)), unit
-
-
-def find(columns: dict[str, np.ndarray], y: np.ndarray) -> tuple[list[Finding], list[str]]:
+def find(
+    columns: dict[str, np.ndarray], y: np.ndarray, time: "pd.Index | None"
+) -> tuple[list[Finding], list[str]]:
     """The findings, and the names of their quantities. "level" is y at the mean of the inputs."""
     if taken := sorted(columns.keys() & {"level", "noise"}):
         raise ValueError(f"x has a column {taken[0]!r}, as the result does; rename it")
-    x, x_units = _standardized(np.stack(list(columns.values()), 1))
-    y, y_unit = _standardized(y)
-    sources = {name: (f"w[{i}]", y_unit / x_units[i]) for i, name in enumerate(columns)}
-    sources |= {"level": ("b", y_unit), "noise": ("noise", y_unit)}
+    if len(columns) > _MOST_INPUTS:
+        raise ValueError(f"x has {len(columns)} columns; past {_MOST_INPUTS}, give a model too")
+    given = np.ma.masked_invalid(np.reshape(list(columns.values()), (len(columns), len(y))).T)
+    units = np.ma.filled(given.std(axis=0), 0)
+    units = np.append([1, 1, 1], np.where(units > 0, units, 1))
+    x = np.ma.filled((given - given.mean(axis=0)) / units[len(_OWN) :], 0)
+    y = np.where(np.ma.getmaskarray(given)[:, given.count(axis=0) > 0].any(axis=1), np.nan, y)
+    own = ["trend" if name == "slope" and name in columns else name for name in _OWN]
     findings = [
         (
             change,
-            {n: (unit * moves[own][0], unit * moves[own][1]) for n, (own, unit) in sources.items()},
+            dict(
+                zip([*own, *columns], zip(sizes / units, errors / units, strict=True), strict=True)
+            ),
         )
-        for change, moves in restarts.find(linear(len(columns), likelihood="student_t"), x, y)
+        for change, (sizes, errors) in series.find(y, x, time)
     ]
-    return findings, list(sources)
+    return findings, [*columns, *own]

@@ -1,0 +1,58 @@
+"""The ways in which a series can move without a change, and how likely each is beforehand."""
+
+import functools
+from typing import NamedTuple
+
+import numpy as np
+
+_CORRELATIONS = {0.0: 0.6, 0.45: 0.2, 0.8: 0.2}
+_WALKS = (2e-3, 3e-2, 0.4)
+_BENDS = (1e-8, 1e-6, 1e-4, 1e-2)
+_DRIFTS = (1e-4, 2e-3, 3e-2)
+
+
+class Dynamics(NamedTuple):
+    """One entry for each way. Variances are for a row, in units of the noise's."""
+
+    log_prior: np.ndarray
+    correlation: np.ndarray
+    """That of the noise with the row before."""
+    noise: np.ndarray
+    tilts: np.ndarray
+    """1 if the level has a slope from the start."""
+    walk: np.ndarray
+    """Of the level's steps."""
+    bend: np.ndarray
+    """Of the slope's."""
+    drift: np.ndarray
+    """Of the coefficients'."""
+
+    @property
+    def wanders(self) -> np.ndarray:
+        """Whether the level moves about as much as the noise does, or more."""
+        return (self.correlation > 0.85) | (self.walk > 0.1) | (self.bend > 5e-3)
+
+
+@functools.cache
+def dynamics(has_inputs: bool) -> Dynamics:
+    trends: list[tuple[float, ...]] = [(0.45, 0, 0, 0), (0.25, 1, 0, 0)]
+    trends += [(0.02, 0, walk, 0) for walk in _WALKS] + [(0.02, 1, 0, bend) for bend in _BENDS]
+    ways = [
+        (share * weight, correlation, 1 + correlation, *trend, 0)
+        for correlation, share in _CORRELATIONS.items()
+        for weight, *trend in trends
+    ]
+    ways += [(0.02, 0, 1, 1, 0, 10 * bend, 0) for bend in _BENDS]
+    ways += [
+        (weight, correlation, 1 + correlation, tilts, 0, 0, 0)
+        for correlation in (0.25, 0.65, 0.9, 0.96)
+        for weight, tilts in ((0.08, 0), (0.04, 1))
+    ]
+    # Series such as prices and populations have hardly any noise around their own path.
+    ways += [(0.02, 0, noise, tilts, 2, 0, 0) for tilts in (0, 1) for noise in (1e-4, 0.5)]
+    ways += [(0.01, 0, 1e-4, 1, 2, bend, 0) for bend in (1e-3, 3e-2, 1)]
+    ways += [(0.01, 0, noise, 1, 0, 1, 0) for noise in (1e-4, 1)]
+    if has_inputs:
+        ways += [(0.02, 0, 1, 0, drift * walks, 0, drift) for drift in _DRIFTS for walks in (0, 1)]
+    weights, *rest = np.array(ways, float).T
+    return Dynamics(np.log(weights / weights.sum()), *rest)

@@ -1,0 +1,33 @@
+"""Rows that stray alone or in short runs, and the rounding that a series has had."""
+
+import numpy as np
+from scipy import ndimage
+
+_SPIKE, _AROUND = 4.0, 25
+"""How many deviations of the noise, in so many rows on its noisier side, make a row an outlier."""
+_ROUNDS, _CHANCE_RUNS = 3, 1e-3
+
+
+def unrounded(y: np.ndarray) -> np.ndarray:
+    """With a fixed draw of less noise than rounding hides. Equal values would prove none."""
+    values = np.unique(y[~np.isnan(y)])
+    finest = max(np.diff(values).min(), 1e-7 * np.ptp(values))
+    return y + finest * np.random.default_rng(0).uniform(-0.3, 0.3, len(y))
+
+
+def find_spikes(y: np.ndarray) -> np.ndarray:
+    """A running median keeps real steps. The longer runs of frequent spikes need a wider one."""
+    seen = ~np.isnan(y)
+    known, longest = y[seen], 2
+    steps = abs(np.diff(known, prepend=known[1:2]))
+    width = min(_AROUND, len(known) // 2 * 2 - 1)
+    sides = (ndimage.median_filter(steps, width, origin=way * (width // 2)) for way in (-1, 1))
+    noise = 1.05 * np.maximum(*sides)
+    for _ in range(_ROUNDS):
+        away = abs(known - ndimage.median_filter(known, 2 * longest + 1, mode="mirror"))
+        if (spikes := away > _SPIKE * noise).any():
+            longest = max(2, round(np.log(_CHANCE_RUNS / len(known)) / np.log(spikes.mean())))
+            longest = min(longest, max(2, len(known) // 20))
+    found = np.zeros(len(y), bool)
+    found[seen] = spikes
+    return found
