@@ -3,6 +3,7 @@
 from bnn_drift._filter.draws import joint_draws, uses_tangent
 from bnn_drift._filter.filter import Filter, spec_of, with_spec
 from bnn_drift._filter.futures import advance_futures, open_futures
+from bnn_drift._filter.growth import NEW, ZERO, transplant
 from bnn_drift._filter.loop import run_behind
 from bnn_drift._filter.members import slices
 from bnn_drift._filter.paper import bayesian_soft_reset
@@ -18,7 +19,6 @@ from bnn_drift._filter.results import History, Info, Moments, Path, Posterior
 from bnn_drift._filter.spec import Spec, compiled
 from bnn_drift._filter.start import init
 from bnn_drift._filter.state import State
-from bnn_drift._filter.transplant import NEW, ZERO, transplant
 from bnn_drift._filter.validation import check_gaps, check_state
 
 __all__ = [
