@@ -68,7 +68,7 @@ EXPERIMENTS = {
         "Random-label CIFAR-10",
         "cifar10",
         dataclasses.replace(
-            _PAPER["random_labels_cnn"], images=512, tasks=10, batch_size=32, stride=2
+            _PAPER["random_labels_cnn"], images=256, tasks=10, batch_size=32, stride=2
         ),
         1,
         2,

@@ -48,9 +48,12 @@ class Ledger:
             (first,) = next(rows.blocks(1))
             kept = self.open_before(rows)
             still_open = kept < len(self.open_rows) and np.isnan(first[TARGET])
-            if opening in self.openings and not still_open:
+            # A run may have been stopped in this very file, before it had learned a row of it.
+            is_begun = self.file_rows > 0 or [opening] != self.openings[-1:]
+            if opening in self.openings and is_begun and not still_open:
                 raise self._refusal("this table begins with rows that were learned before")
-            if left := self.file_length - self.file_rows - len(self.open_rows) + self.inherited:
+            left = self.file_length - self.file_rows - len(self.open_rows) + self.inherited
+            if left and is_begun:
                 note(f"the run was stopped with {left:,} rows of {self.file_name} still unlearned")
         if opening is not None and opening not in self.openings:
             self.openings = [*self.openings, opening][-_FILES_REMEMBERED:]

@@ -60,6 +60,11 @@ def test_rows_left_behind_are_mentioned(ledger, file_of):
         assert ledger.begin(file_of(range(100, 130)), "wednesday")[0] == 0
 
 
+def test_a_file_that_was_begun_and_not_learned_can_be_given_again(file_of):
+    ledger, rows = Ledger(), file_of(range(50))
+    assert ledger.begin(rows, "monday")[0] == ledger.begin(rows, "monday")[0] == 0
+
+
 def test_a_few_equal_rows_in_another_file_are_new(file_of):
     ledger, rows = Ledger(), file_of(range(2))
     ledger.begin(rows, "monday")
