@@ -16,7 +16,7 @@ from bnn_drift._reading.timeline import Timeline
 
 
 def number_series(scan: Scan, schema: Schema, timeline: Timeline | None) -> np.ndarray:
-    """The series of each spelling. New ones are numbered by their first time and their name."""
+    """The series of each spelling. New ones are numbered in the order in which they begin."""
     labels = scan.named(schema.group).labels
     known, name = schema.categories[labels.name], quote(labels.name)
     if labels.absent:
@@ -34,7 +34,7 @@ def number_series(scan: Scan, schema: Schema, timeline: Timeline | None) -> np.n
         twins[key].append(code)
     exact = {_cased(own): code for code, own in enumerate(schema.series)}
     codes, settled = np.zeros(len(labels.numbers)), len(known)
-    for label in sorted(labels.numbers, key=lambda own: (firsts[labels.numbers[own]], own)):
+    for label in sorted(labels.numbers, key=lambda own: firsts[labels.numbers[own]]):
         key = labels.aliases.get(written_key(label), written_key(label))
         alike = [
             code

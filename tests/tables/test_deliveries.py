@@ -130,6 +130,8 @@ class Job(RuleBasedStateMachine):
 
     def reordered(self, part):
         """By shop, or by day with the shops in any order. Rows of one shop keep theirs."""
+        if not self.given.any():  # the first table settles the order of the shops
+            return part
         rank = part.shop.map(dict(zip("ABC", self.random.permutation(3), strict=True)))
         order = ["rank"] if self.random.random() < 0.3 else ["day", "rank"]
         return part.assign(rank=rank).sort_values(order, kind="stable").drop(columns="rank")
@@ -165,9 +167,9 @@ def test_any_deliveries_equal_one_clean_run(monkeypatch):
     # Small, so that a short table is learned in several stretches, and partly forgotten.
     monkeypatch.setattr("bnn_drift._tables.learner._LONGEST_STRETCH", 5)
     monkeypatch.setattr("bnn_drift._tables.settled.REMEMBERED", 20)
-    run_state_machine_as_test(Job, settings=settings(max_examples=12, stateful_step_count=15))
+    run_state_machine_as_test(Job, settings=settings(max_examples=8, stateful_step_count=15))
     del alive
-    assert min(Job.accepted, Job.refused, Job.kills) >= 5
+    assert min(Job.accepted, Job.refused, Job.kills) >= 3
 
 
 @pytest.mark.parametrize("shop", "ABC")

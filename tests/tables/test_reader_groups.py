@@ -23,7 +23,8 @@ def test_rows_and_codes_are_the_same_however_the_table_is_sorted_or_cut():
     schema, expected = rows.schema, next(rows.blocks(9000))
     assert (schema.group, schema.categories["shop"]) == ("shop", ["2", "3", "1"])
     np.testing.assert_array_equal(by_time.y.to_numpy()[rows.positions()], expected[:, 1])
-    shuffled = by_time.sample(frac=1, random_state=0).sort_values("t", kind="stable")
+    shuffled = pd.concat([by_time[:2], by_time[2:].sample(frac=1, random_state=0)])
+    shuffled = shuffled.sort_values("t", kind="stable")
     assert next(read(shuffled, Format(), ROLES).blocks(9000)).tobytes() == expected.tobytes()
 
     by_shop = by_time.sort_values("shop", kind="stable")
