@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 _REACH, _WINDOW = 384, 1536
 """The evidence for a change rests on at least so many rows on either side, if there are any."""
+_SIDES = np.array([-_WINDOW, _WINDOW])
 _STRIDES, _FEWEST_STRIDES = (2, 4, 8, 16), 12
 
 
@@ -93,8 +94,10 @@ class Series:
 
     def moves(self, change: search.Change) -> tuple[np.ndarray, np.ndarray]:
         """The sizes and their errors: of the level, the slope, the noise and each coefficient."""
-        before = self.read(max(change.start, change.row - _WINDOW), change.row)
-        after = self.read(change.row, min(change.stop, change.row + _WINDOW), -1)
+        known = np.flatnonzero(~np.isnan(self._y))
+        first, last = known.take(np.searchsorted(known, change.row) + _SIDES, mode="clip")
+        before = self.read(max(change.start, first), change.row)
+        after = self.read(change.row, min(change.stop, last + 1), -1)
         later = after.mean.copy()
         later[LEVEL], later[SLOPE] = later[LEVEL] - later[SLOPE], -later[SLOPE]
         sizes, errors = later - before.mean, np.sqrt(before.variance + after.variance)
