@@ -79,7 +79,7 @@ EXPERIMENTS = {
         "mnist",
         dataclasses.replace(_PAPER["permuted_pixels"], tasks=10),
         1,
-        2,
+        1,
         {
             "ten_steps": grid(rate=(0.001, 0.003, 0.01, 0.03)),
             "proximal": [{**own, "penalty": 0.01} for own in _TEN_STEPS],
