@@ -9,7 +9,6 @@ from scipy import special
 
 from bnn_drift._changes import hints, search, shocks
 from bnn_drift._changes.cycles import seasonal_part
-from bnn_drift._changes.dynamics import Dynamics
 from bnn_drift._changes.shocks import LEVEL, SLOPE
 from bnn_drift._changes.spikes import find_spikes, unrounded
 from bnn_drift._changes.tails import Tails, size_of
@@ -70,7 +69,7 @@ class Series:
         stretch = shocks.filtered(y, x)
         tails = Tails(stretch.innovations)
         # Where the level wanders far, as that of a price does, the noise usually wanders too.
-        wanders = stretch.ways.wanders[stretch.log_weights.argmax()]
+        wanders = stretch.likeliest.wanders
         is_slight = size_of(stretch.innovations)[0] < np.nanstd(y) / 2
         noise = tails.log_factors(0.9 * (wanders or is_slight))
         kinds = np.column_stack([_shocks(y, stretch, tails, self._spread), noise])
@@ -86,8 +85,7 @@ class Series:
         """Several turns pass for a curve, and several small steps for correlated noise."""
         if np.isnan(y := self._y[start:stop]).all():
             return []
-        stretch = self.read(start, stop)
-        way = Dynamics(*(own[stretch.log_weights.argmax()] for own in stretch.ways))
+        way = self.read(start, stop).likeliest
         has_steps = (way.walk or way.correlation > 0.5) and self.rows <= _WINDOW
         rows = hints.corners(y) if way.bend else hints.steps(y, 4) if has_steps else []
         return [start + row for row in rows]
@@ -114,7 +112,7 @@ def _shocks(y: np.ndarray, stretch: shocks.Stretch, tails: Tails, spread: float)
     """The evidence for each kind, against heavy tails that reach as far as the series' spread."""
     (rows,), found = np.nonzero(~np.isnan(y)), stretch.log_factors()
     size = np.nan_to_num(abs(stretch.innovations[rows])) / spread
-    is_large = stretch.ways.wanders[stretch.log_weights.argmax()] * np.clip(size - 0.75, 0, 1)
+    is_large = stretch.likeliest.wanders * np.clip(size - 0.75, 0, 1)
     forgiven = np.append(tails.forgiven()[rows] * (1 - is_large), [0, 0])
     # A shock first shows at the next known row, and one to the slope a row later.
     shows = np.searchsorted(rows, np.arange(len(y)))[:, None] + (np.arange(found.shape[1]) == SLOPE)

@@ -138,6 +138,10 @@ class Stretch:
     variance: np.ndarray
     """Of the state one row after the last, in the units of y."""
 
+    @property
+    def likeliest(self) -> Dynamics:
+        return Dynamics(*(own[self.log_weights.argmax()] for own in self.ways))
+
     def log_factors(self) -> np.ndarray:
         """Shape (rows, kinds): the level, the slope, each coefficient, and all of them."""
         size, ways = len(self.variances), len(self.squares)

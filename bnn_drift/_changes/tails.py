@@ -62,6 +62,8 @@ class Tails:
         )
         tilted = np.take_along_axis(parts[None], scales[:, :, None], axis=3).sum(axis=1)
         steady = special.logsumexp(tilted + _LOG_TILT_PRIOR[:, None, None])
+        if not wanders:
+            return changed - steady
         return changed - special.logsumexp([steady, self._wandering()], b=[1 - wanders, wanders])
 
     def _wandering(self) -> float:

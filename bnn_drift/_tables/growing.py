@@ -112,9 +112,8 @@ class GrowingPredictor:
         if self._predictor is not None and not self._queued:
             return self._predictor
         predictor, schema, rows = self._predictor, self._schema(), self._rows[-self._queued :]
-        if predictor is None or len(self._rows) == self._count:
-            if predictor is None or predictor.schema != schema:
-                predictor, rows = self._start(schema), self._rows
+        if predictor is None or (predictor.schema != schema and len(self._rows) == self._count):
+            predictor, rows = self._start(schema), self._rows
         elif predictor.schema != schema:
             predictor = enlarged(predictor, self._start(schema, hidden=predictor.settings.hidden))
         self._predictor, self._queued = predictor.learn(self._block(rows, schema))[0], 0

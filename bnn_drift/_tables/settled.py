@@ -6,7 +6,7 @@ import dataclasses
 import numpy as np
 
 from bnn_drift._reading import TARGET, TIME, Rows, Schema, UserError, note
-from bnn_drift._tables.arrivals import checksums_of, count_ties, marks_of
+from bnn_drift._tables.arrivals import WHOLE, checksums_of, count_ties, marks_of
 from bnn_drift._tables.overlap import REMEMBERED
 
 
@@ -28,11 +28,12 @@ class Settled:
 
     def settle(self, block: np.ndarray, schema: Schema) -> None:
         self.run_rows += len(block)
-        tail = np.append(self.tail, checksums_of(block, schema))
+        new = marks_of(block, schema)
+        tail = np.append(self.tail, new[:, WHOLE].astype(np.uint32))
         dropped, self.tail = np.split(tail, [max(len(tail) - REMEMBERED, 0)])
         if self.forgotten is not None:
             self.forgotten = (self.forgotten + sum(dropped.tolist())) % 2**32
-        marks = np.vstack([self.closing, marks_of(block, schema)])
+        marks = np.vstack([self.closing, new])
         self.ties = count_ties(marks, schema, self.ties) - count_ties(self.closing, schema)
         self.closing = marks[marks[:, TIME] == marks[:, TIME].max(initial=-np.inf)][-REMEMBERED:]
 
