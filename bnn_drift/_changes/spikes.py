@@ -9,9 +9,14 @@ _ROUNDS, _CHANCE_RUNS = 3, 1e-3
 
 
 def unrounded(y: np.ndarray) -> np.ndarray:
-    """With a fixed draw of less noise than rounding hides. Equal values would prove none."""
-    values = np.unique(y[~np.isnan(y)])
-    finest = max(np.diff(values).min(), 1e-7 * np.ptp(values))
+    """With a fixed draw of less noise than rounding hides. Equal values would prove none.
+
+    The finest gap between values is the rounding only if the series often moves. One that has
+    moved once or twice may just have taken steps.
+    """
+    known = y[~np.isnan(y)]
+    values, moves = np.unique(known), np.count_nonzero(np.diff(known))
+    finest = max(np.diff(values).min(), 1e-7 * np.ptp(values)) * min(moves / 4, 1)
     return y + finest * np.random.default_rng(0).uniform(-0.3, 0.3, len(y))
 
 

@@ -174,6 +174,12 @@ def test_a_dozen_rows_are_enough_for_a_clear_step():
     assert bd.changes([1, np.nan, 1, 1, 2, 1, 9, 9, 9, 8, 9, 9])["row"].tolist() == [6]
 
 
+@pytest.mark.parametrize("lengths", [(4, 4), (7, 5), (10, 10), (8, 8, 8)])
+def test_a_short_step_without_noise_is_not_taken_for_rounding(lengths):
+    found = bd.changes(np.repeat(np.arange(len(lengths)) % 2.0, lengths))
+    assert found.iloc[:, 0].tolist() == np.cumsum(lengths)[:-1].tolist()
+
+
 def test_a_staircase_is_no_trend():
     found = bd.changes(np.repeat(5.0 * np.arange(10), 30) + noise(300))
     np.testing.assert_allclose(found["row"], np.arange(30, 300, 30), atol=1)
