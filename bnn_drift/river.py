@@ -77,7 +77,7 @@ class Classifier(_Estimator, base.Classifier):
 
 
 class Regressor(_Estimator, base.Regressor):
-    """A Bayesian network that follows a drifting stream of numbers.
+    """A Bayesian regression with a network, which follows a drifting stream of numbers.
 
     Neither the features nor the target need scaling, and features may first appear at any time.
 
@@ -99,6 +99,6 @@ class Regressor(_Estimator, base.Regressor):
     _task = "regression"
 
     def predict_one(self, x: dict[Hashable, Any]) -> float:
-        """The predictive mean. Before any target is known it is 0, as is River's custom."""
+        """The predictive median. Before any target is known it is 0, as is River's custom."""
         mean = self._predictor.predict(x)
         return 0.0 if mean is None else float(np.nan_to_num(mean))

@@ -10,7 +10,7 @@ from jax.typing import ArrayLike
 
 from bnn_drift._arviz import draws
 from bnn_drift._arviz import history as along_time
-from bnn_drift._arviz.labels import Labels, Variable, container, safe
+from bnn_drift._arviz.labels import DRAWS, Labels, Variable, container, safe, storable
 from bnn_drift._filter import (
     Filter,
     History,
@@ -26,7 +26,8 @@ from bnn_drift._filter import (
 from bnn_drift._util import Sites, checks, count_rows
 from bnn_drift.models import check_finite, check_inputs, check_targets
 
-__all__ = ["to_arviz"]
+__all__ = ["DRAWS", "Labels", "Variable", "container", "storable", "to_arviz"]
+
 
 _PAIRED = {"posterior", "unconstrained_posterior", "posterior_predictive", "log_likelihood"}
 

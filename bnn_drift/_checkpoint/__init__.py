@@ -16,7 +16,7 @@ from bnn_drift._migrations import upgrade_checkpoint
 from bnn_drift._util import is_traced
 from bnn_drift.models import Model
 
-__all__ = ["load", "load_extra", "load_filter", "save"]
+__all__ = ["load", "load_extra", "load_filter", "save", "save_without_filter", "sections_of"]
 
 
 def save(
@@ -158,9 +158,20 @@ def load_extra(path: str | os.PathLike[str]) -> dict[str, Any]:
     return archive.read(Path(path))["extra"]
 
 
+def save_without_filter(path: Path, extra: Mapping[str, Any]) -> None:
+    archive.write(path, {"model": None, "filter": None, "state": None, "extra": extra})
+
+
+def sections_of(path: Path) -> dict[str, Any]:
+    """As they were saved, in the format of that time."""
+    return archive.read(path)
+
+
 def _read(path: str | os.PathLike[str], model: Model) -> dict[str, Any]:
     """A checkpoint of this model, in today's format."""
     saved = archive.read(Path(path))
+    if saved["filter"] is None:
+        raise ValueError(f"{path} holds a forecaster and no filter: open it with bd.Learner.load")
     with _well_formed(path):
         _check_model(path, saved, model)
         return upgrade_checkpoint(saved, model)

@@ -78,13 +78,14 @@ def _past(run: argparse.ArgumentParser) -> None:
     add = _options(run.add_argument_group("past and future"))
     add("lags", "N,N", "steps back; one number is that many of the latest; auto or none (auto)")
     add("calendar", "A,B", f"cycles among {', '.join(CYCLES)}; auto or none (auto)")
+    add("holidays", "CODE", "a country or region, as in DE or US-CA, or dates: 2024-12-24,...")
     add("horizon", "N", "predict each row from what was known N steps before it (1)")
 
 
 def _model(run: argparse.ArgumentParser) -> None:
     add = _options(run.add_argument_group("model"))
     add("hidden", "N,N", "widths of the hidden layers; 0 is linear")
-    add("likelihood", "NAME", ", ".join(name for names in LIKELIHOODS.values() for name in names))
+    add("likelihood", "NAME", ", ".join(sum(LIKELIHOODS.values(), ("auto",))))
     add("drift", "RULE", f"{', '.join(DRIFT_RULES)}, or a fixed gamma")
     add("covariance", "KIND", f"{', '.join(COVARIANCES)} (as much as the model's size allows)")
     add("batch_size", "N", "rows in each update (1)")

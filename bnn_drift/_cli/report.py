@@ -4,9 +4,8 @@ import json
 import tempfile
 import warnings
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
-import jax
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
@@ -15,19 +14,17 @@ from matplotlib.figure import Figure
 
 import bnn_drift as bd
 from bnn_drift._reading import Schema
-from bnn_drift._tables import Predictor, Scores
+from bnn_drift._tables import PLAIN_TEXT, Picture, Predictor, Scores, as_arviz, short
 
-# Names and labels are the user's text: "cost in $ or US$" is not a formula.
-_PLAIN_TEXT: Any = {"text.parse_math": False, "text.usetex": False}
-_MOST_DRAWS, _MOST_VALUES = 500, 5_000_000
+_DRAWS = 500
 
 
-def write_report(file: BinaryIO, schema: Schema, scores: Scores) -> None:
-    with matplotlib.rc_context(_PLAIN_TEXT), warnings.catch_warnings():
+def write_report(file: BinaryIO, schema: Schema, scores: Scores, ahead: Picture | None) -> None:
+    with matplotlib.rc_context(PLAIN_TEXT), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure = Figure(figsize=(11, 7), layout="constrained")
-        figure.suptitle(f"{_short(schema.target)}: {scores.rows:,} rows, each predicted beforehand")
-        (recent, calibration), (score, gamma) = figure.subplots(2, 2)
+        figure = Figure(figsize=(11, 10.5 if ahead else 7), layout="constrained")
+        figure.suptitle(f"{short(schema.target)}: {scores.rows:,} rows, each predicted beforehand")
+        (recent, calibration), (score, gamma), *rest = figure.subplots(3 if ahead else 2, 2)
         _recent(recent, schema, scores)
         _calibration(calibration, schema, scores)
         _score(score, schema, scores)
@@ -35,7 +32,19 @@ def write_report(file: BinaryIO, schema: Schema, scores: Scores) -> None:
         bd.plots.gamma(values, time=at, ax=gamma).set_title("Drift")
         for ax in (recent, score, gamma):
             _label_time(ax, schema, scores)
+        if ahead:
+            _ahead(ahead, *rest[0])
         figure.savefig(file, format="png", dpi=120)
+
+
+def _ahead(picture: Picture, forecast: Axes, parts: Axes) -> None:
+    picture.draw_forecast(forecast)
+    forecast.set_title(f"Forecast of {picture.title}")
+    names = [name for name in picture.parts if name != "level"] or ["level"]
+    for name in names:
+        picture.draw_part(parts, name)
+    parts.set_title("Components of the forecast")
+    parts.legend(parts.lines, [*map(short, names)], fontsize="small", ncols=3)
 
 
 def _is_timed(schema: Schema, scores: Scores) -> bool:
@@ -55,7 +64,7 @@ def _curve(
 
 
 def _label_time(ax: Axes, schema: Schema, scores: Scores) -> None:
-    ax.set_xlabel(_short(schema.time or "") if _is_timed(schema, scores) else "row")
+    ax.set_xlabel(short(schema.time or "") if _is_timed(schema, scores) else "row")
     if schema.shows_dates and scores.has_all_times:
         ax.xaxis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=7))
         ax.xaxis.set_major_formatter(ConciseDateFormatter(locator))
@@ -87,14 +96,14 @@ def _recent(ax: Axes, schema: Schema, scores: Scores) -> None:
     if not schema.classes:
         ax.fill_between(rows, lower, upper, alpha=0.25, linewidth=0, label="90% interval")
     elif len(schema.classes) <= 20:
-        ax.set_yticks(range(len(schema.classes)), map(_short, schema.classes))
+        ax.set_yticks(range(len(schema.classes)), map(short, schema.classes))
     if len(schema.classes) > 2:
         ax.plot(rows, prediction, "o", fillstyle="none", label="predicted")
     else:
         ax.plot(rows, prediction, label="probability" if schema.classes else "predicted")
     ax.plot(rows, target, "k.", markersize=4, label="observed")
-    of_series = "".join(f" of {_short(name)}" for name in schema.series[:1])
-    ax.set(title=f"The last rows{of_series}", ylabel=_short(schema.target))
+    of_series = "".join(f" of {short(name)}" for name in schema.series[:1])
+    ax.set(title=f"The last rows{of_series}", ylabel=short(schema.target))
     if not schema.classes:
         _keep_in_view(ax, rows, target, scores.recent[:, :4])
     bottom, top = ax.get_ylim()
@@ -135,17 +144,8 @@ def _score(ax: Axes, schema: Schema, scores: Scores) -> None:
     ax.legend(fontsize="small")
 
 
-def _short(text: str) -> str:
-    text = "".join(character if character.isprintable() else " " for character in text)
-    return text if len(text) <= 30 else text[:29] + "…"
-
-
 def write_posterior(file: BinaryIO, predictor: Predictor) -> None:
-    flt, state, schema = predictor.flt, predictor.caught_up(), predictor.schema
-    shapes = jax.eval_shape(lambda: flt.sample(jax.random.key(0), state, 1))
-    size = sum(site.size for site in shapes.values())
-    draws = int(np.clip(_MOST_VALUES // size, 20, _MOST_DRAWS))
-    idata = bd.to_arviz(flt, state, key=jax.random.key(predictor.settings.seed), num_samples=draws)
+    idata, schema = as_arviz(predictor, _DRAWS), predictor.schema
     inputs = {"numeric": schema.numeric, "categorical": schema.categories}
     idata.posterior.attrs["inputs"] = json.dumps(inputs)
     with tempfile.TemporaryDirectory() as scratch:  # ArviZ writes only to a path

@@ -12,7 +12,16 @@ from bnn_drift._cli.cache import reuse_compiled_code
 from bnn_drift._cli.report import write_posterior, write_report
 from bnn_drift._cli.resuming import refuse_changes
 from bnn_drift._reading import UserError, note
-from bnn_drift._tables import Learner, Predictions, Record, checked, describe, in_words, layout
+from bnn_drift._tables import (
+    Learner,
+    Picture,
+    Predictions,
+    Record,
+    checked,
+    describe,
+    in_words,
+    layout,
+)
 from bnn_drift._util import replacing
 
 
@@ -71,7 +80,7 @@ class _FolderLearner(Learner):
         ended, said = record.conclude()
         self._write(ended, said)
         with replacing(self._out / folder.REPORT) as file:
-            write_report(file, ended.predictor.schema, ended.scores)
+            write_report(file, ended.predictor.schema, ended.scores, Picture.of_run(record))
         with replacing(self._out / folder.POSTERIOR) as file:
             write_posterior(file, ended.predictor)
         summary = self._summarise(ended, finished=True)

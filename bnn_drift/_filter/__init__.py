@@ -2,7 +2,6 @@
 
 from bnn_drift._filter.draws import joint_draws, uses_tangent
 from bnn_drift._filter.filter import Filter, spec_of, with_spec
-from bnn_drift._filter.futures import advance_futures, open_futures
 from bnn_drift._filter.growth import NEW, ZERO, transplant
 from bnn_drift._filter.loop import run_behind
 from bnn_drift._filter.members import slices
@@ -32,7 +31,6 @@ __all__ = [
     "Posterior",
     "Spec",
     "State",
-    "advance_futures",
     "bayesian_soft_reset",
     "belief_of",
     "by_site",
@@ -44,7 +42,6 @@ __all__ = [
     "joint_draws",
     "leader_of",
     "make_plan",
-    "open_futures",
     "prior_belief",
     "run_behind",
     "site_names",

@@ -10,13 +10,15 @@ from typing import Any
 import jax
 import numpy as np
 
+from bnn_drift._migrations import forecasters
+
 _Data = dict[str, Any]
 
 _TIME, _TARGET = 0, 1
 _SCORE, _BASELINE, _RECENT_TIME = 1, 2, 4
 _ADDED_MEASURES = 3
 _ENTRY_WIDTH = 9
-_RECENT_TARGETS = 200
+_RECENT_TARGETS, _GAPS_FOR_SPACING = 200, 31
 _UNUSED_STANDARDISER = {
     "version": np.asarray(2),
     "rows": np.asarray(0),
@@ -31,11 +33,11 @@ _ALWAYS_GAPS = ["NA", "NaN", "NaT", "-", "--"]
 _NUMBER = re.compile(r"(?![-+]?[1-9]\d{0,2},\d{3}$)[-+]?\d+[.,]?\d*([eE][-+]?\d+)?")
 
 
-def upgrade_run(run: _Data) -> _Data:
-    """Bring a run of any earlier layout to the current one."""
-    for step in (_from_layout_1, _from_layout_2)[run["command_line"] - 1 :]:
-        run = step(run)
-    return run
+def upgrade_run(run: _Data, state: _Data) -> _Data:
+    """Bring a run of any earlier layout to the current one. `state` is its checkpoint's."""
+    if run["command_line"] == 1:
+        run = _from_layout_1(run)
+    return _with_todays_past(_from_layout_2(run), state) if run["command_line"] == 2 else run
 
 
 def _from_layout_1(run: _Data) -> _Data:
@@ -126,6 +128,32 @@ def _from_layout_2(run: _Data) -> _Data:
     own, baseline = run["scores"]["bins"][:, [_SCORE, _BASELINE], 1].sum(axis=0)
     scores = run["scores"] | {"holes": int(max(baseline - own, 0))}
     return run | {"command_line": 3, "schema": schema, "ledger": ledger, "scores": scores}
+
+
+def _with_todays_past(run: _Data, state: _Data) -> _Data:
+    """Layout 3 has the entries of all series in one array, and another model for numbers."""
+    past, joined = dict(run["past"]), run["past"]["series"]
+    series = np.split(joined["values"]["entries"], np.cumsum(joined["lengths"]["entries"]))[1:-1]
+    kept = [forecasters.NUMBER, forecasters.TIME, forecasters.RAW]
+    parts = [np.insert(own[:, kept], 0, code, axis=1) for code, own in enumerate(series)]
+    past["entries"] = np.vstack([np.zeros((0, 4)), *parts])
+    del past["series"]
+    run = run | {"settings": run["settings"] | {"holidays": []}}
+    if run["schema"]["classes"]:
+        return run | {"past": past}
+
+    clock, schema = dict(past.get("clock", {})), run["schema"]
+    gaps = np.sort(clock.get("first_gaps", []))
+    spacing = gaps[(len(gaps) - 1) // 2] if len(gaps) else schema["time_step"] or np.nan
+    spacing = float(spacing if schema["time"] else 1)
+    if spacing > 0:
+        clock["first_gaps"] = np.full(_GAPS_FOR_SPACING, spacing)
+    waiting, rows = forecasters.lessons(run, state, series, spacing), clock.get("rows", 0)
+    bank = {"waiting": waiting, "rows": rows, "learned": rows - len(waiting), "rhythm": spacing}
+    return run | {
+        "past": {"clock": clock, "entries": past["entries"], "offset": 0.0},
+        "bank": bank | {"design": None, "beliefs": []},
+    }
 
 
 def _timetable(ledger: _Data, run: _Data) -> _Data:

@@ -64,12 +64,17 @@ def infer(scan: Scan, spelling: Format, roles: Roles) -> Schema:
         elif index not in categorical and column.is_numeric:
             schema.numeric.append(column.name)
         else:
-            check_categories(column, declared=index in categorical)
+            if index != group:
+                check_categories(column, declared=index in categorical)
             if not column.numbers.count:
                 _keep_labels(column, table.has_nulls or (index == group and is_group_as_written))
             schema.categories[column.name] = []
     is_labelled, column = bool(classes) or target in categorical, scan.columns[target]
-    schema.task = roles.task or ("classification" if is_labelled else infer_task(column, scan.rows))
+    schema.task = roles.task or (
+        "classification"
+        if is_labelled
+        else infer_task(column, scan.rows, is_timed=time is not None)
+    )
     if schema.task == "classification":
         if not (column.is_numeric or classes):
             settle_gaps(column.labels, has_nulls=table.has_nulls)

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 MAX_COLUMNS = 2_000
 MAX_CATEGORIES = 1_000
+MAX_SERIES = 100_000
 MAX_CLASSES = 100
 MAX_LINE = 1_000_000
 DATE_ORDERS = ("dmy", "mdy", "ymd")

@@ -9,7 +9,7 @@ from bnn_drift._reading.columns.lookalikes import match_labels
 from bnn_drift._reading.columns.tally import Tally
 from bnn_drift._reading.errors import note, quote
 from bnn_drift._reading.labels import written_key
-from bnn_drift._reading.options import MAX_CATEGORIES
+from bnn_drift._reading.options import MAX_SERIES
 from bnn_drift._reading.scan import Scan
 from bnn_drift._reading.schema import Schema
 from bnn_drift._reading.timeline import Timeline
@@ -24,7 +24,7 @@ def number_series(scan: Scan, schema: Schema, timeline: Timeline | None) -> np.n
         remedy = f". If it is a name, use --categorical {name}" * (cell.text == "NA")
         raise cell.error(f"names no series, and --group needs one in every row{remedy}")
     match_labels(labels, known, schema, may_grow=True)
-    if len(labels.spellings) > MAX_CATEGORIES:
+    if len(labels.spellings) > MAX_SERIES:
         timeline = None  # not every cell has been read
     firsts, times = _times(labels, timeline)
 
@@ -43,7 +43,7 @@ def number_series(scan: Scan, schema: Schema, timeline: Timeline | None) -> np.n
         ]
         code = exact.get(_cased(label), alike[0] if alike else len(known))
         if code == len(known):
-            if code == MAX_CATEGORIES:
+            if code == MAX_SERIES:
                 raise labels.first([label]).error(f"is past the limit of {code:,} series")
             if twins[key]:
                 other = quote(names[twins[key][0]][0])

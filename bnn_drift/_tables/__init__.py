@@ -1,6 +1,8 @@
 """Tables: `Learner`, and what the command line and River's estimators need of its parts."""
 
 from bnn_drift._tables import layout
+from bnn_drift._tables.export import as_arviz
+from bnn_drift._tables.figure import PLAIN_TEXT, Picture, short
 from bnn_drift._tables.growing import GrowingPredictor
 from bnn_drift._tables.learner import Learner
 from bnn_drift._tables.plan import among, describe
@@ -18,14 +20,17 @@ __all__ = [
     "CYCLES",
     "DRIFT_RULES",
     "LIKELIHOODS",
+    "PLAIN_TEXT",
     "GrowingPredictor",
     "Learner",
+    "Picture",
     "Predictions",
     "Predictor",
     "Record",
     "Scores",
     "Settings",
     "among",
+    "as_arviz",
     "as_lags",
     "checked",
     "describe",
@@ -33,4 +38,5 @@ __all__ = [
     "labels_of",
     "layout",
     "no_columns",
+    "short",
 ]

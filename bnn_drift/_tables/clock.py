@@ -5,10 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from bnn_drift._reading import TIME, Schema
 from bnn_drift._tables.settings import Settings
 from bnn_drift.streams import standardize
 
 _GAPS_FOR_SPACING = 31
+_REVIEWS = np.array([0, 1, 7, _GAPS_FOR_SPACING])
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -24,18 +26,20 @@ class Timing:
     """How many of the stream's first rows are known when this one is predicted."""
     spacing: np.ndarray
     """The usual gap within a series. It is NaN at first, and soon stays as it is for good."""
+    rhythm: np.ndarray
+    """The spacing as it was at its last review. It changes at most three times."""
     dt: np.ndarray
     settled: bool
     """Whether the spacing has stopped changing."""
 
 
 def read_clock(
-    time: np.ndarray | None, series: np.ndarray | None, rows: int, settings: Settings, past: Any
+    block: np.ndarray, schema: Schema, settings: Settings, past: Any
 ) -> tuple[Timing, dict[str, Any]]:
     """Time the next rows, given what was returned with the rows before, or {} at the start."""
-    now, first = dict(past), past.get("rows", 0)
+    now, first, rows = dict(past), past.get("rows", 0), len(block)
     now["rows"], number = first + rows, first + np.arange(rows)
-    grouped, series = series is not None, np.zeros(rows, int) if series is None else series
+    time, series = None if schema.time is None else block[:, TIME], schema.series_of(block)
     own_time, own_gaps = _within_series(time, series, now)
     dt, opens_step = np.ones(rows), np.ones(rows, bool)
     if time is not None:
@@ -44,29 +48,23 @@ def read_clock(
         now["last_time"], now["gaps"] = time[-1:].copy(), usual.state
         dt = np.where(gaps > 0, np.nan_to_num(gaps / (settings.time_unit or usual.loc), nan=1), 0)
         # Series that report together are forecast together, so none may see another's target.
-        if grouped or settings.horizon > 1:
+        if schema.group is not None or settings.horizon > 1:
             opens_step = gaps > 0
     earlier = past.get("step_starts", np.zeros(settings.horizon, int))
     starts = np.concatenate([earlier, number[opens_step]])
     now["step_starts"] = starts[-settings.horizon :]
-    spacing = _spacing(own_gaps, now)
+    spacing, rhythm = _spacing(own_gaps, now)
     timing = Timing(
         series=series,
         time=own_time,
         number=number,
         known=starts[np.cumsum(opens_step)],
         spacing=spacing,
+        rhythm=rhythm,
         dt=np.minimum(dt, 1e30).astype(np.float32),
         settled=len(now["first_gaps"]) == _GAPS_FOR_SPACING,
     )
     return timing, now
-
-
-def by_series(series: np.ndarray) -> dict[int, np.ndarray]:
-    """The rows of each series."""
-    order = np.argsort(series, kind="stable")
-    codes, starts = np.unique(series[order], return_index=True)
-    return dict(zip(codes.tolist(), np.split(order, starts[1:]), strict=True))
 
 
 def _within_series(
@@ -75,21 +73,25 @@ def _within_series(
     """Each row's time, and its gap from the row before it in its own series."""
     latest = now.get("series_times", np.zeros(0))
     latest = np.append(latest, np.full(max(series.max() + 1 - len(latest), 0), np.nan))
-    own, gaps = np.empty(len(series)), np.empty(len(series))
-    for code, rows in by_series(series).items():
-        counted = np.nan_to_num(latest[code]) + 1 + np.arange(len(rows))
-        own[rows] = counted if time is None else time[rows]
-        gaps[rows], latest[code] = np.diff(own[rows], prepend=latest[code]), own[rows[-1]]
-    now["series_times"] = latest
-    return own, gaps
+    order = np.argsort(series, kind="stable")
+    codes, starts, lengths = np.unique(series[order], return_index=True, return_counts=True)
+    counted = np.arange(len(order)) + np.repeat(np.nan_to_num(latest[codes]) + 1 - starts, lengths)
+    own = counted if time is None else time[order]
+    before = np.roll(own, 1)
+    before[starts], latest[codes] = latest[codes], own[starts + lengths - 1]
+    now["series_times"], back = latest, np.argsort(order)
+    return own[back], (own - before)[back]
 
 
-def _spacing(gaps: np.ndarray, now: dict[str, Any]) -> np.ndarray:
-    """The median of the first gaps, as far as each row has seen them."""
+def _spacing(gaps: np.ndarray, now: dict[str, Any]) -> tuple[np.ndarray, np.ndarray]:
+    """The median of the first gaps, as far as each row has seen them, and as of the last review."""
     earlier = now.get("first_gaps", np.zeros(0))
     now["first_gaps"] = first = np.append(earlier, gaps[gaps > 0])[:_GAPS_FOR_SPACING]
-    counts, each = np.unique(
-        np.minimum(len(earlier) + np.cumsum(gaps > 0), len(first)), return_inverse=True
+    counts = np.minimum(len(earlier) + np.cumsum(gaps > 0), len(first))
+    reviewed, medians = (
+        _REVIEWS[np.searchsorted(_REVIEWS, counts, "right") - 1],
+        np.full(32, np.nan),
     )
-    medians = [np.sort(first[:count])[(count - 1) // 2] if count else np.nan for count in counts]
-    return np.array(medians)[each]
+    for count in np.setdiff1d([counts, reviewed], 0):
+        medians[count] = np.sort(first[:count])[(count - 1) // 2]
+    return medians[counts], medians[reviewed]

@@ -7,24 +7,48 @@ import jax
 import numpy as np
 
 from bnn_drift._filter import NEW, ZERO, spec_of, transplant
+from bnn_drift._series import with_more_features
 from bnn_drift._tables.categories import CATEGORY_WIDTH
+from bnn_drift._tables.classifier import Classifier
+from bnn_drift._tables.design import Design
 from bnn_drift._tables.features import widths
+from bnn_drift._tables.forecaster import Forecaster
 from bnn_drift._tables.predictor import Predictor
 from bnn_drift.streams import standardize
 
 
-def enlarged(old: Predictor, new: Predictor) -> Predictor:
+def enlarged(old: Any, new: Any) -> Predictor:
     """`new` has learned nothing. It has the hidden layers of `old`, and its columns come first."""
-    inputs, outputs = _inputs(old, new), np.arange(max(len(new.schema.classes), 1))
+    return (_classifier if isinstance(old, Classifier) else _forecaster)(old, new)
+
+
+def _forecaster(old: Forecaster, new: Forecaster) -> Forecaster:
+    (structure, members), design = old.bank.model, Design.choose(new.schema, new.settings, 1.0)
+    before, after = len(old.schema.categories), len(new.schema.categories)
+    features = np.arange(structure.features)
+    features[len(old.schema.numeric) :] += len(new.schema.numeric) - len(old.schema.numeric)
+    turn, column = np.divmod(np.arange(len(structure.slot_kinds) - 1), max(before, 1))
+    slots, larger = np.append(0, 1 + turn * after + column), design.structure
+    if len(turn):
+        last = larger.tables[-1]._replace(size=int(slots.max()))
+        larger = dataclasses.replace(larger, tables=(*larger.tables[:-1], last))
+    belief = with_more_features(structure, larger, members, old.bank.beliefs[0], features, slots)
+    design = dataclasses.replace(design, structure=larger, members=members)
+    bank = dataclasses.replace(old.bank, waiting=new.bank.waiting, design=design, beliefs=[belief])
+    return dataclasses.replace(new, bank=bank, past=old.past)
+
+
+def _classifier(old: Classifier, new: Classifier) -> Classifier:
+    inputs, outputs = _inputs(old, new), np.arange(len(new.schema.classes))
     if new.settings.likelihood != old.settings.likelihood:
         # One logit is that of the second class against the first.
         outputs = np.append([ZERO, 0], np.full(len(outputs) - 2, NEW))
     else:
-        outputs = np.where(outputs < max(len(old.schema.classes), 1), outputs, NEW)
+        outputs = np.where(outputs < len(old.schema.classes), outputs, NEW)
     sources, theirs = {}, spec_of(old.flt).model.template
     for name, site in spec_of(new.flt).model.template.items():
         axes = [np.arange(size) for size in site.shape]
-        if name in ("linear/w", "layer0/w", "noise/w"):
+        if name in ("linear/w", "layer0/w"):
             axes[0] = inputs
         if name.startswith(("linear/", "output/")):
             axes[-1] = outputs[: site.shape[-1]]
@@ -47,10 +71,10 @@ def _positions(axes: list[np.ndarray], shape: tuple[int, ...]) -> np.ndarray:
     )
 
 
-def _inputs(old: Predictor, new: Predictor) -> np.ndarray:
+def _inputs(old: Classifier, new: Classifier) -> np.ndarray:
     """Which of the old inputs each new one is: the numbers, the categories, and then the lags."""
 
-    def parts(own: Predictor) -> list[np.ndarray]:
+    def parts(own: Classifier) -> list[np.ndarray]:
         numbers, categories = len(own.schema.numeric), CATEGORY_WIDTH * len(own.schema.categories)
         return np.split(
             np.arange(widths(own.schema, own.settings)[0]), [numbers, numbers + categories]
@@ -63,7 +87,7 @@ def _inputs(old: Predictor, new: Predictor) -> np.ndarray:
     return np.concatenate([np.append(a, np.full(len(b) - len(a), NEW)) for a, b in pairs])
 
 
-def _past(old: Predictor, new: Predictor) -> dict[str, Any]:
+def _past(old: Classifier, new: Classifier) -> dict[str, Any]:
     """The new columns have had no value so far, and the new classes no row."""
     columns = len(new.schema.numeric) - len(old.schema.numeric)
     classes = len(new.schema.classes) - len(old.schema.classes)

@@ -18,7 +18,7 @@ from bnn_drift._reading import (
 )
 from bnn_drift._tables.enlarging import enlarged
 from bnn_drift._tables.plan import roles_for, settings_for
-from bnn_drift._tables.predictor import Predictor
+from bnn_drift._tables.predictor import Predictor, start
 from bnn_drift._tables.values import checked
 
 _REPLAYED, _LONGEST_QUEUE, _HEAVIEST = 2000, 256, 1000
@@ -78,7 +78,7 @@ class GrowingPredictor:
             self._catch_up()
 
     def predict(self, x: Mapping[Hashable, Any]) -> np.ndarray | None:
-        """As `Predictor.expect`, and None until a row has been learned."""
+        """As a predictor's `expect`, and None until a row has been learned."""
         row = np.nan, self._features(x)
         if not self._count:
             return None
@@ -123,7 +123,7 @@ class GrowingPredictor:
 
     def _start(self, schema: Schema, **kept: Any) -> Predictor:
         with in_python():
-            return Predictor.start(schema, settings_for(schema, self._roles, self._options | kept))
+            return start(schema, settings_for(schema, self._roles, self._options | kept))
 
     def _schema(self) -> Schema:
         classes = 2 if len(self.classes) <= 2 else min(_room(len(self.classes)), MAX_CLASSES)

@@ -1,160 +1,79 @@
 """The known targets of each series, and finding the ones that a row may use."""
 
-import dataclasses
-from typing import Any
-
 import numpy as np
 
 from bnn_drift._tables import seasons
-from bnn_drift._tables.clock import Timing, by_series
-from bnn_drift._tables.settings import MAX_LAG, Settings
-from bnn_drift.streams import standardize
+from bnn_drift._tables.clock import Timing
+from bnn_drift._tables.settings import MAX_LAG
 
-NUMBER, TIME, RAW, VALUE, WILD, LOC, SCALE, CHANGE, RECORD = range(9)
-"""The columns of an entry. VALUE is what lags see: a count's log1p, and never an isolated wild
-target. The last four describe the series up to and with this entry."""
-RECENT, CYCLES = 16, 4
-_WILD = 10.0
+SERIES, NUMBER, TIME, VALUE = range(4)
+"""The columns of an entry."""
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Sources:
-    """For each row, indices into `entries`. The last entry is all NaN, so -1 means none."""
+class Memory:
+    """The entries so far and those of the next rows, in order of series and then of arrival.
 
-    entries: np.ndarray
-    recent: np.ndarray
-    """(rows, RECENT): the latest known target, which is the anchor, and those before it."""
-    lags: np.ndarray
-    """(rows, lags): targets found by time, before the row or, by default, before its anchor."""
-    seasonal: np.ndarray
-    """(rows, seasons, 2, CYCLES): whole seasons before the row, and before its anchor."""
-    own: np.ndarray
-    """(rows,): the row's own entry."""
+    The methods give indices into them. The last entry is all NaN, so -1 means none.
+    """
 
-    def take(self, rows: Any) -> "Sources":
-        return dataclasses.replace(
-            self, **{name: own[rows] for name, own in vars(self).items() if name != "entries"}
+    def __init__(self, targets: np.ndarray, timing: Timing, earlier: np.ndarray | None) -> None:
+        new = np.column_stack([timing.series, timing.number, timing.time, targets])
+        entries = np.vstack([new[:0] if earlier is None else earlier, new[~np.isnan(targets)]])
+        entries = entries[np.argsort(entries[:, SERIES], kind="stable")]
+        self.entries, self._timing = np.vstack([entries, np.full(4, np.nan)]), timing
+        # NumPy orders complex numbers by the real part and then the imaginary one.
+        self._numbers, self._times = (
+            entries[:, SERIES] + 1j * entries[:, own] for own in (NUMBER, TIME)
         )
+        self._first = np.searchsorted(entries[:, SERIES], timing.series)
+        self.anchor = self.before(timing.known)
+        """Each row's latest known target."""
 
+    def before(self, numbers: np.ndarray) -> np.ndarray:
+        """The last entry of each row's series that came before that place in the stream."""
+        found = np.searchsorted(self._numbers, self._timing.series + 1j * numbers) - 1
+        return np.where(found < self._first, -1, found)
 
-def recall(
-    targets: np.ndarray,
-    timing: Timing,
-    task: str,
-    dated: bool,
-    settings: Settings,
-    past: list[dict[str, Any]],
-) -> tuple[Sources, list[dict[str, Any]]]:
-    """Add the next rows' targets to what each series remembers, and find each row's sources."""
-    now = [*past, *(blank_series() for _ in range(len(past), timing.series.max() + 1))]
-    periods = seasons.periods(timing.spacing) if dated else np.zeros((len(targets), 0))
-    parts, all_entries, offset = [], [], 0
-    groups = by_series(timing.series)
-    for code, rows in groups.items():
-        now[code] = kept = dict(now[code])
-        entries = _extended(kept, targets[rows], timing, rows, task)
-        found, reach = _find(entries, timing, rows, periods[rows], settings.lags)
-        parts.append([np.where(indices < 0, -1, indices + offset) for indices in found])
-        all_entries.append(entries)
-        offset += len(entries)
-        kept["entries"] = _trimmed(entries, found[0][-1, 0], reach if timing.settled else np.inf)
-    back = np.argsort(np.concatenate(list(groups.values())))
-    recent, lags, seasonal, own = (np.concatenate(part)[back] for part in zip(*parts, strict=True))
-    entries = np.vstack([*all_entries, np.full(RECORD + 1, np.nan)])
-    return Sources(entries=entries, recent=recent, lags=lags, seasonal=seasonal, own=own), now
+    def recent(self, count: int) -> np.ndarray:
+        """The anchor and those before it, of shape (rows, count)."""
+        found = self.anchor[:, None] - np.arange(count)
+        return np.where(found < self._first[:, None], -1, found)
 
-
-def blank_series() -> dict[str, Any]:
-    """What is remembered of a series with no target yet: its entries and two standardisers."""
-    unused = standardize([]).state
-    return {"entries": np.zeros((0, RECORD + 1)), "level": unused, "change": unused}
-
-
-def as_value(targets: np.ndarray, task: str) -> np.ndarray:
-    return np.log1p(targets) if task == "count" else targets
-
-
-def _extended(
-    kept: dict[str, Any], targets: np.ndarray, timing: Timing, rows: np.ndarray, task: str
-) -> np.ndarray:
-    """One series' entries with its new targets. Its standardisers move on, in `kept`."""
-    earlier, rows = kept["entries"], rows[~np.isnan(targets)]
-    entries = np.vstack([earlier, np.zeros((len(rows), RECORD + 1))])
-    new = entries[len(earlier) :]
-    new[:, NUMBER], new[:, TIME] = timing.number[rows], timing.time[rows]
-    new[:, RAW] = targets[~np.isnan(targets)]
-    new[:, VALUE] = values = as_value(new[:, RAW], task)
-    if task == "classification" or not len(new):
-        return entries
-
-    new[:, RECORD] = np.maximum.accumulate(np.append(earlier[-1:, RECORD], new[:, RAW]))[
-        -len(new) :
-    ]
-    loc, scale = _running(values, kept, "level")
-    new[:, LOC], new[:, SCALE] = loc[1:], scale[1:]
-    far = (scale[:-1] > 0) & (np.abs(values - loc[:-1]) > _WILD * scale[:-1])
-    new[:, WILD] = far * np.sign(np.nan_to_num(values - loc[:-1]))
-    # A wild target that repeats is a new level. One on its own takes the value before it.
-    before = np.arange(len(earlier), len(entries)) - 1
-    isolated = far & (before >= 0) & (new[:, WILD] != entries[before, WILD])
-    for index in before[isolated]:
-        entries[index + 1, VALUE] = entries[index, VALUE]
-
-    anchors = np.searchsorted(entries[:, NUMBER], timing.known[rows]) - 1
-    changes = np.where(anchors < 0, np.nan, new[:, VALUE] - entries[anchors, VALUE])
-    new[:, CHANGE] = np.hypot(*_running(changes, kept, "change"))[1:]
-    return entries
-
-
-def _running(values: np.ndarray, kept: dict[str, Any], name: str) -> tuple[np.ndarray, np.ndarray]:
-    """The mean and spread before each value, and after the last."""
-    during = standardize(values, kept[name], target=True)
-    kept[name] = state = during.state
-    return np.append(during.loc, state["loc"]), np.append(during.scale, state["scale"])
-
-
-def _find(
-    entries: np.ndarray, timing: Timing, rows: np.ndarray, periods: np.ndarray, lags: Any
-) -> tuple[list[np.ndarray], float]:
-    """The fields of `Sources` for one series, and how far before an anchor they can reach."""
-    times, time, spacing = (
-        np.append(entries[:, TIME], np.nan),
-        timing.time[rows],
-        timing.spacing[rows],
-    )
-    anchor = np.searchsorted(entries[:, NUMBER], timing.known[rows]) - 1
-
-    def near(wanted: np.ndarray) -> np.ndarray:
-        """The known entry nearest to each wanted time, if it is within half a step."""
-        shape = (-1, *[1] * (wanted.ndim - 1))
-        last, half = anchor.reshape(shape), spacing.reshape(shape) / 2
-        after = np.minimum(np.searchsorted(times[:-1], wanted, "right"), last)
-        before = np.maximum(after - 1, -1)
-        closer = np.abs(times[before] - wanted) < np.abs(times[after] - wanted)
-        index = np.where(closer, before, after)
-        return np.where(
-            (np.abs(times[index] - wanted) <= half) & (last - index <= MAX_LAG), index, -1
+    def near(self, wanted: np.ndarray) -> np.ndarray:
+        """The known entry nearest to each of the times (rows, ...), if within half a step."""
+        timing, times = self._timing, self.entries[:, TIME]
+        own, first, last, half = (
+            field.reshape(-1, *[1] * (wanted.ndim - 1))
+            for field in (timing.series, self._first, self.anchor, timing.spacing / 2)
         )
+        after = np.minimum(np.searchsorted(self._times, own + 1j * wanted, "right"), last)
+        before = np.where(after > first, after - 1, -1)
+        index = np.where(abs(times[before] - wanted) < abs(times[after] - wanted), before, after)
+        return np.where((abs(times[index] - wanted) <= half) & (last - index <= MAX_LAG), index, -1)
 
-    steps = np.array([1, 2] if lags == "auto" else lags)
-    origin = times[anchor] if lags == "auto" else time
-    # A season that is shorter than the wait since the anchor goes back as often as it needs to.
-    skipped = np.ceil((time - times[anchor] - spacing / 2)[:, None] / periods).clip(1)
-    back = (skipped[..., None] + np.arange(CYCLES)) * periods[..., None]
-    own = np.searchsorted(entries[:, NUMBER], timing.number[rows])
-    found = [
-        np.maximum(anchor[:, None] - np.arange(RECENT), -1),
-        near(origin[:, None] - steps * spacing[:, None]),
-        near(np.stack([time, times[anchor]], axis=1)[:, None, :, None] - back[:, :, None]),
-        np.where(np.append(entries[:, NUMBER], -1)[own] == timing.number[rows], own, -1),
-    ]
-    longest = np.nanmax([0, *periods[-1]])
-    return found, (CYCLES + 1) * longest + (steps.max(initial=0) + 1) * spacing[-1]
+    def seasons_ago(self, cycles: int) -> np.ndarray:
+        """Of shape (rows, 2 seasons, cycles), from the latest one that is known."""
+        time, spacing = self._timing.time, self._timing.spacing
+        periods, wait = seasons.periods(spacing), time - self.entries[self.anchor, TIME]
+        skipped = np.ceil((wait - spacing / 2)[:, None] / periods).clip(1)
+        back = (skipped[..., None] + np.arange(cycles)) * periods[..., None]
+        return self.near(time[:, None, None] - back)
 
+    def baselines(self, dated: bool) -> tuple[np.ndarray, np.ndarray]:
+        """The last known target, and that of a season ago where there are seasons."""
+        last = self.entries[self.anchor, VALUE]
+        if not dated:
+            return last, np.full(len(last), np.nan)
+        then, has_season = self.seasons_ago(1)[:, 0, 0], seasons.cycles(self._timing.spacing) > 0
+        instead = np.where(has_season[:, 0], last, np.nan)
+        return last, np.where(then >= 0, self.entries[then, VALUE], instead)
 
-def _trimmed(entries: np.ndarray, anchor: int, reach: float) -> np.ndarray:
-    """Drop the entries that no later row can use."""
-    if anchor < 0:
-        return entries
-    in_reach = np.searchsorted(entries[:, TIME], entries[anchor, TIME] - reach)
-    return entries[max(min(in_reach, anchor - RECENT), anchor - MAX_LAG, 0) :].copy()
+    def kept(self, count: int, span: float) -> np.ndarray:
+        """The entries that later rows can use, if they reach so many or so far before an anchor."""
+        entries, timing = self.entries[:-1], self._timing
+        if not timing.settled:
+            return entries
+        anchor = np.searchsorted(self._numbers, entries[:, SERIES] + 1j * timing.known[-1]) - 1
+        back = anchor - np.arange(len(entries))
+        is_near = entries[:, TIME] >= self.entries[anchor, TIME] - span
+        return entries[(back <= count) | (is_near & (back <= MAX_LAG))]

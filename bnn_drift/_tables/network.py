@@ -1,4 +1,4 @@
-"""The model and the filter that the settings describe, and the sizes that suit a table."""
+"""A classifier's model and filter, and the sizes that suit a table."""
 
 import dataclasses
 from typing import Any
@@ -7,20 +7,21 @@ from bnn_drift import drift, inference, models
 from bnn_drift._filter import Filter
 from bnn_drift._reading import Schema, UserError
 from bnn_drift._tables.features import widths
-from bnn_drift._tables.settings import LIKELIHOODS, Settings
+from bnn_drift._tables.settings import Settings
 
 # For each likelihood: the fewest and the most hidden units, and the weights to spend on them.
 _UNITS = {"bernoulli": (8, 32, 300), "categorical": (16, 16, 0)}
-_UNITS_FOR_NUMBERS = (4, 8, 450)
 _LARGEST_FULL, _LARGEST_LOW_RANK = 800, 20_000
 
 
 def choose_settings(schema: Schema, given: dict[str, Any]) -> Settings:
     """Fill in what the user left open, from the table's columns alone."""
-    usual = "categorical" if len(schema.classes) > 2 else LIKELIHOODS[schema.task][0]
+    usual = "categorical" if len(schema.classes) > 2 else "bernoulli"
     settings = Settings(**{"likelihood": usual, "hidden": [], "covariance": "", **given})
+    if settings.likelihood == "auto":
+        settings = dataclasses.replace(settings, likelihood=usual)
     if "hidden" not in given:
-        fewest, most, weights = _UNITS.get(settings.likelihood, _UNITS_FOR_NUMBERS)
+        fewest, most, weights = _UNITS[settings.likelihood]
         units = min(max(weights // (widths(schema, settings)[0] + 2), fewest), most)
         settings = dataclasses.replace(settings, hidden=[units])
     if "covariance" not in given:
@@ -46,12 +47,10 @@ def build_model(schema: Schema, settings: Settings) -> models.Model:
 
 def build_filter(model: models.Model, settings: Settings) -> Filter:
     covariance: Any = settings.covariance
-    # Under heavy tails even a sentinel such as -9999 costs only a few dozen nats.
-    guards: Any = {"max_surprise": 20.0} if settings.likelihood == "student_t" else {}
     try:
         rule = inference.gauss_newton(covariance)
         # A learner recalibrates its own predictions, by the targets that were known in time.
-        return Filter(model, _drift_rule(settings.drift), rule, calibrate=False, **guards)
+        return Filter(model, _drift_rule(settings.drift), rule, calibrate=False)
     except (ValueError, MemoryError) as error:
         raise UserError(f"{error} (see --covariance, --hidden and --drift)") from error
 

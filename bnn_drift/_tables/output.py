@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bnn_drift._reading import Rows, Schema
-from bnn_drift._tables.predictions import Predictions, labels_of, no_columns
+from bnn_drift._reading import TIME, Rows, Schema
+from bnn_drift._tables.predictions import Predictions, labels_of, no_columns, time_and_group
 
 _TYPES = (
     (r"True|False", "True".__eq__, "boolean"),
@@ -20,6 +20,12 @@ _TYPES = (
 
 def with_offsets(said: Predictions, schema: Schema) -> dict[str, np.ndarray]:
     return said.columns(schema) | {"offset": said.offset}
+
+
+def places_of(block: np.ndarray, schema: Schema) -> dict[str, np.ndarray]:
+    """The columns that say where rows belong, for `as_frame`."""
+    found = time_and_group(schema.as_given(block[:, TIME]), schema.series_of(block), schema)
+    return found | {"offset": schema.offsets_of(block)}
 
 
 def as_frame(

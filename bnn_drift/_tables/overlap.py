@@ -8,7 +8,7 @@ import zlib
 
 import numpy as np
 
-from bnn_drift._reading import TARGET
+from bnn_drift._reading import TARGET, Schema
 
 REMEMBERED, MOST_OPEN = 8192, 4096
 """How many of a run's last rows have their checksums kept, and how many may be held open."""
@@ -16,6 +16,11 @@ _LONGEST_REPEAT = 64
 _ENOUGH_ROWS = 50
 """If so many rows are all different, even one that comes again is a copy."""
 _FACTOR = np.uint64(0x9E3779B97F4A7C15)
+
+
+def room_for(schema: Schema, rows: int) -> int:
+    """One of those limits, which is for up to a thousand series and grows with more."""
+    return rows * max(len(schema.series), 1000) // 1000
 
 
 def answered(block: np.ndarray) -> int:

@@ -4,7 +4,7 @@ import dataclasses
 from typing import Any
 
 from bnn_drift._reading import Roles, Schema, UserError, listing, note, quote
-from bnn_drift._tables.network import choose_settings
+from bnn_drift._tables.predictor import choose_settings
 from bnn_drift._tables.settings import LIKELIHOODS, Settings
 from bnn_drift._tables.values import as_lags
 
@@ -44,6 +44,10 @@ def settings_for(schema: Schema, roles: Roles, options: dict[str, Any]) -> Setti
         note("the target's few whole numbers are taken as classes; for amounts, use --task count")
     if given.get("calendar") not in (None, "auto", []) and not schema.dated:
         raise UserError("--calendar needs a column of dates, given as --time COL")
+    if given.get("holidays") and not schema.dated:
+        raise UserError("--holidays needs a column of dates, given as --time COL")
+    if given.get("holidays") and schema.classes:
+        raise UserError("--holidays is for a target of numbers: for classes, add a column of flags")
     given["lags"] = as_lags(given.get("lags", "auto"), given.get("horizon", 1))
     return choose_settings(schema, given)
 
@@ -59,6 +63,8 @@ def describe(schema: Schema, settings: Settings) -> str:
         for choice in (settings.lags, settings.calendar if schema.dated else [])
     )
     lines.append(f"lags: {lags}; calendar: {calendar}; horizon: {settings.horizon}")
+    if holidays := settings.holidays:
+        lines[-1] += f"; holidays: {holidays if isinstance(holidays, str) else len(holidays)}"
     network = "-".join(map(str, settings.hidden)) + " hidden units" if settings.hidden else "linear"
     lines.append(
         f"model: {network}, {settings.likelihood} likelihood, drift {settings.drift}, "

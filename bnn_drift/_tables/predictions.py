@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from bnn_drift._reading import Schema
+from bnn_drift._reading import TARGET, TIME, Schema
+from bnn_drift._tables.clock import Timing
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -36,13 +37,10 @@ class Predictions:
 
     def columns(self, schema: Schema) -> dict[str, np.ndarray]:
         """Those of predictions.csv. Labels are still given by their numbers, and dates in UTC."""
+        places = time_and_group(self.time, self.series, schema)
         columns: dict[str, Any] = {"row": self.number + 1}
-        if schema.time is not None:
-            microseconds = np.round(self.time * (1e6 if schema.shows_dates else 0)).astype(np.int64)
-            time = microseconds.astype("datetime64[us]") if schema.shows_dates else self.time
-            columns |= {"time": time, "dt": self.dt}
-        if schema.group is not None:
-            columns["group"] = self.series
+        columns |= {"time": places["time"], "dt": self.dt} if "time" in places else {}
+        columns |= places
         columns |= {"target": self.target, "prediction": self.prediction}
         if self.probabilities is None:
             columns |= {"lower_90": self.lower, "upper_90": self.upper}
@@ -51,6 +49,36 @@ class Predictions:
             columns |= dict(zip(names, self.probabilities.T, strict=True))
         outlier = self.outlier.astype(int)
         return columns | {"log_loss": self.log_loss, "gamma": self.gamma, "outlier": outlier}
+
+
+def time_and_group(time: np.ndarray, series: np.ndarray, schema: Schema) -> dict[str, np.ndarray]:
+    if schema.shows_dates:
+        time = np.round(time * 1e6).astype(np.int64).astype("datetime64[us]")
+    named = {"time": (schema.time, time), "group": (schema.group, series)}
+    return {name: own for name, (column, own) in named.items() if column is not None}
+
+
+def of_rows(
+    block: np.ndarray,
+    schema: Schema,
+    timing: Timing,
+    baselines: tuple[np.ndarray, np.ndarray],
+    said: dict[str, np.ndarray],
+) -> Predictions:
+    """What a predictor has said of some rows, with what the rows say themselves."""
+    unknown, no = np.full(len(block), np.nan), np.zeros(len(block), bool)
+    return Predictions(
+        number=timing.number,
+        known=timing.known,
+        time=schema.as_given(block[:, TIME]),
+        offset=schema.offsets_of(block),
+        dt=timing.dt,
+        series=timing.series,
+        target=block[:, TARGET],
+        baseline=baselines[0],
+        seasonal_baseline=baselines[1],
+        **{"log_loss": unknown, "gamma": unknown, "skipped": no, "outlier": no} | said,
+    )
 
 
 def no_columns(schema: Schema) -> dict[str, np.ndarray]:

@@ -1,14 +1,13 @@
-"""Correcting the spread of predictions by how the known rows turned out.
+"""Correcting class probabilities by how the known rows turned out.
 
-A Gaussian belief overstates how unsure the logits are, most of all a diagonal one, so class
-probabilities are raised to a power. Real errors seldom have the likelihood's own tails, so the
-draws of a number are stretched or shrunk until 90% intervals hold 90% of the targets.
+A Gaussian belief overstates how unsure the logits are, most of all a diagonal one, so the
+probabilities are raised to a power.
 """
 
 from typing import Any
 
 import numpy as np
-from scipy.special import expit, log_softmax, softmax
+from scipy.special import log_softmax, softmax
 
 from bnn_drift._tables.clock import Timing
 
@@ -16,9 +15,6 @@ _MEMORY = 1000
 """The rows over which evidence fades by a factor of e."""
 _LOG_POWERS = np.log(2) * np.arange(-4, 13) / 4
 _LOG_PRIOR = -0.5 * (_LOG_POWERS / 0.5) ** 2
-_LOG_STRETCHES = np.log(2) * np.arange(-12, 13) / 12
-# What 100 rows of a calibrated model would show: hits beyond nine in ten, at each stretch.
-_USUAL_SURPLUS = 100 * (expit(np.log(9) + 3.3 * _LOG_STRETCHES) - 0.9)
 
 
 def choose_powers(
@@ -37,26 +33,6 @@ def power_given(evidence: np.ndarray) -> Any:
 
 def sharpened(shares: np.ndarray, power: Any) -> np.ndarray:
     return np.exp(_raised(shares, np.asarray(power)[..., None]))
-
-
-def choose_stretches(
-    said: dict[str, np.ndarray], targets: np.ndarray, timing: Timing, earlier: np.ndarray | None
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's factor on its draws' distance from the prediction, and the evidence."""
-    middle = said["prediction"]
-    reach = np.where(targets > middle, said["upper"], said["lower"]) - middle
-    with np.errstate(all="ignore"):
-        needed = np.log(abs((targets - middle) / reach))[:, None]
-    surplus = np.where(np.isnan(needed), np.nan, (needed <= _LOG_STRETCHES) - 0.9)
-    evidence, kept = _known_evidence(surplus, timing, earlier)
-    return stretch_given(evidence), kept
-
-
-def stretch_given(evidence: np.ndarray) -> Any:
-    """The stretch at which the surplus of hits, which only rises, passes through 0."""
-    surplus = evidence + _USUAL_SURPLUS
-    short = np.clip(-surplus[..., :-1] / np.diff(surplus), 0, 1)
-    return np.exp(_LOG_STRETCHES[0] + (short * np.diff(_LOG_STRETCHES)).sum(axis=-1))
 
 
 def _known_evidence(

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from bnn_drift._reading import TARGET, Rows, Schema
-from bnn_drift._tables.forecast import forecast
 from bnn_drift._tables.ledger import Ledger
 from bnn_drift._tables.overlap import answered
 from bnn_drift._tables.predictions import Predictions
@@ -65,14 +64,16 @@ class Record:
         if not len(block):
             return self, None
         predictor, said = self.predictor.learn(block)
-        # Rows whose lags would be the last rows' own missing targets are best reached by paths.
+        # Rows that come after others with no target, or begin a series, are reached by paths.
         last = answered(self.ledger.open_rows)
         far = said.known > self.ledger.run_rows + last
-        if predictor.settings.lags and far.any():
-            ahead, changed = forecast(self._answered(), self.ledger.open_rows[last:]), {}
+        far |= (said.number >= self.ledger.run_rows + last) & np.isnan(said.prediction)
+        if far.any():
+            ahead, changed = self.answered().forecast(self.ledger.open_rows[last:]), {}
             for name in ("prediction", "probabilities", "lower", "upper"):
                 if (near := getattr(said, name)) is not None:
-                    changed[name] = np.concatenate([near[~far], getattr(ahead, name)[-far.sum() :]])
+                    changed[name] = near.copy()
+                    changed[name][far] = getattr(ahead, name)[far[-len(ahead.number) :]]
             said = dataclasses.replace(said, **changed)
         return dataclasses.replace(self, predictor=predictor, scores=self.scores.add(said)), said
 
@@ -82,13 +83,14 @@ class Record:
         between = open_rows[answered(open_rows) : self.ledger.open_before(rows)]
         block = np.vstack([between, *rows.blocks()])
         block[:, TARGET] = np.nan
-        return forecast(dataclasses.replace(self._answered(), schema=rows.schema), block, paths)
+        return dataclasses.replace(self.answered(), schema=rows.schema).forecast(block, paths)
 
     def summary(self) -> dict[str, Any]:
         schema, settings = self.predictor.schema, self.predictor.settings
         return {
             **self.scores.summary(classifying=bool(schema.classes)),
             "task": schema.task,
+            "likelihood": self.predictor.likelihood(),
             "target": schema.target,
             **({"classes": list(schema.classes)} if schema.classes else {}),
             "numeric": list(schema.numeric),
@@ -96,7 +98,7 @@ class Record:
             "settings": dataclasses.asdict(settings),
         }
 
-    def _answered(self) -> Predictor:
+    def answered(self) -> Predictor:
         """The predictor that has learned every target."""
         open_rows = self.ledger.open_rows
         block = np.vstack([self.pending, open_rows[: answered(open_rows)]])

@@ -44,7 +44,7 @@ class Scores:
                 2 * width,
                 np.concatenate([bins[0::2] + bins[1::2], np.zeros_like(bins[::2])]),
             )
-        values = _measure(new)
+        values = measure(new)
         known = ~np.isnan(values)
         terms = np.dstack([np.where(known, values, 0), known])
         np.add.at(bins, np.arange(self.rows, rows) // width, terms)
@@ -69,18 +69,18 @@ class Scores:
             holes=self.holes + int((baseline & ~own).sum()),
         )
 
-    def curve(self, measure: str, merged: int = 1, *, timed: bool) -> tuple[np.ndarray, np.ndarray]:
+    def curve(self, name: str, merged: int = 1, *, timed: bool) -> tuple[np.ndarray, np.ndarray]:
         """The middle row or the mean time, and the mean, of each `merged` bins with the measure."""
         bins = self.bins.reshape(-1, merged, len(MEASURES), 2).sum(axis=1)
-        present = bins[:, MEASURES.index(measure), 1] > 0
+        present = bins[:, MEASURES.index(name), 1] > 0
 
-        def mean(name: str) -> np.ndarray:
-            return np.divide(*bins[present, MEASURES.index(name)].T)
+        def mean(own: str) -> np.ndarray:
+            return np.divide(*bins[present, MEASURES.index(own)].T)
 
         stretch = merged * self.bin_width
         start = np.flatnonzero(present) * stretch
         middle = (start + 1 + np.minimum(start + stretch, self.rows)) / 2
-        return mean("time") if timed else middle, mean(measure)
+        return mean("time") if timed else middle, mean(name)
 
     @property
     def has_all_times(self) -> bool:
@@ -91,8 +91,8 @@ class Scores:
         sums = dict(zip(MEASURES, self.bins.sum(axis=0), strict=True))
         tame = dict(zip(MEASURES, self.tame, strict=True))
 
-        def mean(measure: str, over: dict[str, Any] = sums) -> float | None:
-            total, count = over[measure]
+        def mean(name: str, over: dict[str, Any] = sums) -> float | None:
+            total, count = over[name]
             return float(f"{total / count:.7g}") if count and np.isfinite(total) else None
 
         score = "accuracy" if classifying else "mae"
@@ -112,16 +112,15 @@ class Scores:
         }
 
 
-def _measure(new: Predictions) -> np.ndarray:
+def measure(new: Predictions) -> np.ndarray:
+    """Each row's value of each of `MEASURES`."""
     errors = np.abs(new.target - np.array([new.prediction, new.baseline, new.seasonal_baseline]))
     values = {"labelled": ~np.isnan(new.target), "coverage_90": np.nan, "crps": np.nan}
     if new.probabilities is None:
         assert new.draws is not None
-        # A series' first count has only a guess from the prior, which would swamp the scores.
-        target = np.where(np.isnan(new.baseline), np.nan, new.target)
-        errors, ranks = errors + 0 * target, pit_range(new.draws.T, target)
+        ranks = pit_range(new.draws.T, new.target)
         values["coverage_90"] = chance_below(*ranks, 0.95) - chance_below(*ranks, 0.05)
-        values["crps"] = crps(new.draws.T, target)
+        values["crps"] = crps(new.draws.T, new.target)
     else:
         errors = 1 - np.sign(errors)
         errors[0] += 0 * new.probabilities.sum(axis=1)  # with NaN among them, no class is likeliest

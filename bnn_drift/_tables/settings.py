@@ -28,6 +28,7 @@ class Settings:
     seed: int = 0
     lags: str | list[int] = "auto"
     calendar: str | list[str] = "auto"
+    holidays: str | list[str] = dataclasses.field(default_factory=list)
     horizon: int = 1
     network: str = "tabular"
-    """Or "mlp", which runs of layout 1 have."""
+    """Of a classifier. Runs of layout 1 have "mlp"."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from bnn_drift._reading import TARGET, TIME, Rows, Schema, UserError, note
 from bnn_drift._tables.arrivals import WHOLE, checksums_of, count_ties, marks_of
-from bnn_drift._tables.overlap import REMEMBERED
+from bnn_drift._tables.overlap import REMEMBERED, room_for
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -28,14 +28,14 @@ class Settled:
 
     def settle(self, block: np.ndarray, schema: Schema) -> None:
         self.run_rows += len(block)
-        new = marks_of(block, schema)
+        new, room = marks_of(block, schema), room_for(schema, REMEMBERED)
         tail = np.append(self.tail, new[:, WHOLE].astype(np.uint32))
-        dropped, self.tail = np.split(tail, [max(len(tail) - REMEMBERED, 0)])
+        dropped, self.tail = np.split(tail, [max(len(tail) - room, 0)])
         if self.forgotten is not None:
             self.forgotten = (self.forgotten + sum(dropped.tolist())) % 2**32
         marks = np.vstack([self.closing, new])
         self.ties = count_ties(marks, schema, self.ties) - count_ties(self.closing, schema)
-        self.closing = marks[marks[:, TIME] == marks[:, TIME].max(initial=-np.inf)][-REMEMBERED:]
+        self.closing = marks[marks[:, TIME] == marks[:, TIME].max(initial=-np.inf)][-room:]
 
     def recognise(self, rows: Rows) -> tuple[int, collections.Counter[int]]:
         """Count a table's rows before the last time, which must all have come before.

@@ -6,7 +6,7 @@ import numpy as np
 
 from bnn_drift._reading import TARGET, TIME, Rows, Schema, UserError, note, quote
 from bnn_drift._tables.arrivals import INPUTS, SERIES, Arrivals, marks_of
-from bnn_drift._tables.overlap import MOST_OPEN, answered
+from bnn_drift._tables.overlap import MOST_OPEN, answered, room_for
 from bnn_drift._tables.settled import Settled
 
 _PATIENCE = 31
@@ -42,7 +42,7 @@ class Timetable(Settled):
     def take(self, block: np.ndarray, schema: Schema, following: np.ndarray) -> np.ndarray:
         """Add the table's next rows, and return the rows that are no longer open."""
         waiting, self.awaited = np.vstack([self.open_rows, block]), following
-        cut = max(self._count_final(waiting, schema), len(waiting) - MOST_OPEN)
+        cut = max(self._count_final(waiting, schema), len(waiting) - room_for(schema, MOST_OPEN))
         settled, self.open_rows = np.split(waiting, [cut])
         self.settle(settled, schema)
         return settled

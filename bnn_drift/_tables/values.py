@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from bnn_drift._reading import DATE_ORDERS, UserError
+from bnn_drift._tables.holiday_calendar import checked_holidays
 from bnn_drift._tables.settings import (
     COVARIANCES,
     CYCLES,
@@ -86,6 +87,10 @@ def _calendar(value: Any) -> str | list[str]:
     return [cycle for cycle in CYCLES if cycle in named]
 
 
+def _likelihood(value: Any) -> str:
+    return _one_of(["auto", *(name for names in LIKELIHOODS.values() for name in names)])(value)
+
+
 def _number(text: str) -> float:
     try:
         return float(text)
@@ -138,9 +143,10 @@ CONVERTERS: dict[str, Callable[[Any], Any]] = {
     "task": _one_of(list(LIKELIHOODS)),
     "lags": _lags,
     "calendar": _calendar,
+    "holidays": checked_holidays,
     "horizon": whole(1, MAX_HORIZON),
     "hidden": _widths,
-    "likelihood": _one_of([name for names in LIKELIHOODS.values() for name in names]),
+    "likelihood": _likelihood,
     "drift": _drift,
     "covariance": _one_of(COVARIANCES),
     "batch_size": whole(1, 65_536),

@@ -22,6 +22,7 @@ def in_words(summary: dict[str, Any]) -> str:
         f"{score}: {shown(score)}{beside}{_apart_from(summary['unscored_rows'])}",
     ]
     if "coverage_90" in summary:
+        lines.insert(1, f"likelihood: {summary['likelihood'] or 'none yet'}")
         lines += [f"crps: {shown('crps')}", f"coverage of 90% intervals: {shown('coverage_90')}"]
     if summary["outlier_rows"]:
         tame = summary["without_outliers"]

@@ -12,7 +12,7 @@ from bnn_drift._reading.columns.numbers import Numbers
 from bnn_drift._reading.columns.tally import Tally
 from bnn_drift._reading.columns.times import looks_like_date
 from bnn_drift._reading.labels import label_key
-from bnn_drift._reading.options import MAX_CATEGORIES
+from bnn_drift._reading.options import MAX_CATEGORIES, MAX_SERIES
 from bnn_drift._reading.schema import Schema
 
 Holds = Literal["anything", "numbers", "labels", "times", "dates"]
@@ -24,7 +24,8 @@ Readings = dict[str, np.ndarray]
 class Column:
     def __init__(self, name: str, gaps: Gaps, holds: Holds, schema: Schema) -> None:
         self.name, self._gaps, self._holds = name, gaps, holds
-        self.labels, self.numbers, self.dates = Tally(name, gaps), Numbers(gaps), Dates(schema)
+        self.labels = Tally(name, gaps, MAX_SERIES if name == schema.group else MAX_CATEGORIES)
+        self.numbers, self.dates = Numbers(gaps), Dates(schema)
         self._is_labelled = holds == "labels" or name == schema.group
         self._is_time = name == schema.time
         self.values = self.datelike = 0
@@ -38,7 +39,7 @@ class Column:
 
     @property
     def is_hopeless(self) -> bool:
-        return len(self.labels.spellings if self._is_labelled else self.words) > MAX_CATEGORIES
+        return len(self.labels.spellings if self._is_labelled else self.words) > self.labels.limit
 
     def add(self, cells: Cells, series: np.ndarray | None) -> Readings:
         found = self.labels.add(cells) if self._holds in ("anything", "labels") else {}

@@ -9,14 +9,13 @@ import numpy as np
 from bnn_drift._reading.cells import Cell, Cells
 from bnn_drift._reading.columns.gaps import Gaps
 from bnn_drift._reading.labels import written_key
-from bnn_drift._reading.options import MAX_CATEGORIES
 
 
 class Tally:
-    def __init__(self, name: str, gaps: Gaps) -> None:
-        self.name, self.gaps, self.is_typed = name, gaps, False
+    def __init__(self, name: str, gaps: Gaps, limit: int) -> None:
+        self.name, self.gaps, self.limit, self.is_typed = name, gaps, limit, False
         self.spellings: dict[str, list[str]] = {}
-        """Those of each label, until there are too many labels for categories."""
+        """Those of each label, until there are more labels than the limit."""
         self.absent: set[str] = set()
         """The words that are taken for gaps."""
         self.aliases: dict[str, str] = {}
@@ -27,7 +26,7 @@ class Tally:
         self._example: Cell | None = None
 
     def add(self, cells: Cells) -> dict[str, np.ndarray]:
-        if len(self.spellings) > MAX_CATEGORIES:
+        if len(self.spellings) > self.limit:
             return {}
         self.is_typed |= not cells.is_text
         self._example = self._example or cells.at(0)
@@ -37,7 +36,7 @@ class Tally:
         numbers = np.zeros(len(counts), np.min_scalar_type(len(self.numbers) + len(counts)))
         for index, label in enumerate(encoded.dictionary.to_pylist()):
             if label not in self.numbers:
-                if len(self.spellings) > MAX_CATEGORIES:
+                if len(self.spellings) > self.limit:
                     break
                 self._meet(label, int(cells.rows[firsts[index]]))
             numbers[index] = self.numbers[label]

@@ -14,7 +14,7 @@ from bnn_drift._reading.options import MAX_CLASSES
 _FEW_CLASSES = 10
 
 
-def infer_task(target: Column, rows: int) -> str:
+def infer_task(target: Column, rows: int, *, is_timed: bool) -> str:
     name = quote(target.name)
     if not target.labels.spellings:
         raise UserError(f"the target, {name}, is empty in all {rows:,} rows")
@@ -24,6 +24,15 @@ def infer_task(target: Column, rows: int) -> str:
     keys = set(map(label_key, target.labels.spellings))
     whole = all(re.fullmatch(r"-?\d+", key) for key in keys)
     few = 2 <= len(keys) <= min(_FEW_CLASSES, target.values / 5)
+    if is_timed and keys == {"0"}:
+        note(f"the target, {name}, is always 0, and is taken as an amount. See --task")
+        return "regression"
+    if is_timed and whole and few and len(keys) > 2:
+        note(
+            f"the target, {name}, has a few whole numbers, which are taken as amounts. If they are "
+            "labels, use --task classification"
+        )
+        return "regression" if any(key.startswith("-") for key in keys) else "count"
     if keys <= {"0", "1"} or (whole and few):
         return "classification"
     if whole and 2 <= len(keys) <= min(MAX_CLASSES, target.values / 2):
