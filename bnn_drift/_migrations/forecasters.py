@@ -17,7 +17,7 @@ NUMBER, TIME, RAW, VALUE, _WILD, _LOC, _SCALE, _CHANGE = range(8)
 _DAY = 86400.0
 _SECONDS = {"minute": 60.0, "hour": 3600.0, "day": _DAY, "week": 7 * _DAY, "year": 365.2425 * _DAY}
 _MOST_STEPS = np.array([4000, 4000, 4000, 4000, 400])
-_ROWS, _FEWEST_ROWS = 1000, 16
+_ROWS, _ALL_ROWS, _FEWEST_ROWS = 1000, 100_000, 16
 _DOUBT = 1.12
 """For the old posterior's own spread, which its mean leaves out."""
 
@@ -41,7 +41,7 @@ def _lessons_of(
     schema, scaling = run["schema"], run["past"]["features"]
     sizes = {name: len(own) for name, own in schema["categories"].items()}
     has_features = bool(schema["numeric"] or sizes.keys() - {schema["group"]})
-    learned = min(run["scores"]["rows"] // max(len(schema["series"]), 1), _ROWS)
+    learned = min(min(run["scores"]["rows"], _ALL_ROWS) // max(len(schema["series"]), 1), _ROWS)
     added = max(learned - len(entries), 0) * (has_features or len(entries) < _FEWEST_ROWS)
     added *= bool(spacing > 0 and entries[-1, _SCALE] > 0)
     earlier = np.full((added, entries.shape[1]), np.nan)
@@ -83,7 +83,7 @@ def _offsets(
     schema: _Data,
     codes: Any,
 ) -> np.ndarray:
-    """By how much the old forecast of each phase differs from what the old model says of the past.
+    """For recent rows, by how much the old forecast of their phase differs from the old `mean`.
 
     A series that wanders gets none, as today's model goes on from its last target anyway.
     """
@@ -96,11 +96,9 @@ def _offsets(
         ahead = predictive(longer, *given)[0][rows:]
         longer[rows:, VALUE] = np.log1p(ahead) if schema["task"] == "count" else ahead
     phases = np.round(longer[:, TIME] / spacing - longer[-1, TIME] / spacing).astype(int) % period
-    recent = slice(max(rows - 12 * steps, 0), rows)
-    counts = np.bincount(phases[recent], minlength=period)
-    then = np.bincount(phases[recent], mean[recent], period) / np.maximum(counts, 1)
-    found = np.bincount(phases[rows:], ahead) * period / steps - then
-    return found[phases[:rows]] * (counts > 0)[phases[:rows]] * (1 - _kept(entries)) ** 2
+    found = np.bincount(phases[rows:], ahead)[phases[:rows]] * period / steps - mean
+    found[: -12 * steps] = 0
+    return found * (1 - _kept(entries)) ** 2
 
 
 def _cycles(spacing: float, dated: bool) -> np.ndarray:

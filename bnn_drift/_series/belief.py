@@ -40,6 +40,7 @@ class Seen(NamedTuple):
     rows: Any
     first: Any
     """The first target that was not 0."""
+    highest: Any
     is_signed: Any
     has_fractions: Any
     has_zeros: Any

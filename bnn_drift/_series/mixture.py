@@ -14,6 +14,7 @@ from bnn_drift.models import series
 _TEMPER = 0.6
 """The power on the evidence. It is below 1 since no member is true, and averages forecast best."""
 _GOLDEN = (5**0.5 - 1) / 2
+_NORMALS = np.arange(500) / 100
 _AMOUNTS, _ZEROS = slice(-series.ZERO_MEMBERS), slice(-series.ZERO_MEMBERS, None)
 
 
@@ -40,9 +41,9 @@ def likelihood_of(members: series.Members, beliefs: Belief) -> str | None:
 def chosen_by(weights: np.ndarray, count: int) -> np.ndarray:
     """Members in proportion to weights (rows, members), and nearly so in any run of the `count`."""
     rows = np.arange(len(weights))[:, None]
-    found = np.searchsorted(
-        (weights.cumsum(axis=1) + rows).ravel(), (np.arange(count) * _GOLDEN + 0.5) % 1 + rows
-    )
+    levels = (np.arange(count) * _GOLDEN + 0.5) % 1
+    # NumPy orders complex numbers by the real part, and then by the imaginary one.
+    found = np.searchsorted((rows + 1j * weights.cumsum(axis=1)).ravel(), rows + 1j * levels)
     return np.clip(found - rows * weights.shape[1], 0, weights.shape[1] - 1)
 
 
@@ -52,14 +53,12 @@ def widening(count: Any) -> Any:
 
 
 @functools.cache
-def _tail_table() -> tuple[np.ndarray, np.ndarray]:
-    """Normal quantiles, and how the variance that gives the tails' own grows with their chance."""
-    own, chance = np.linspace(0.01, 12, 400), series.HEAVY
-    beyond = (1 - chance) * special.ndtr(-own) + chance * special.ndtr(
-        -own / series.SCALES[1] ** 0.5
-    )
-    normal = -special.ndtri(beyond)
-    return normal, ((own / normal) ** 2 - 1) / chance
+def _tail_table(chance: float) -> np.ndarray:
+    """At each of `_NORMALS`, the factor on the variance that gives a quantile of heavy tails."""
+    own = np.linspace(0.005, 12, 1000)
+    beyond = special.ndtr(-own / np.sqrt(series.SCALES[:2])[:, None])
+    normal = -special.ndtri(np.array([1 - chance, chance]) @ beyond)
+    return np.interp(_NORMALS, normal, (own / normal) ** 2)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -117,8 +116,8 @@ class Mixture:
                     mass = abs(special.ndtr(-np.sign(b) * a) - special.ndtr(-abs(b)))
                     found = np.where(is_whole[:, None] & (b - a > 1e-6), mass, found)
                 tame += chance * np.nan_to_num(found)
-            middle = series.unwarped(mean, power, first, np)
-            spread = series.unwarped(mean + 3 * np.sqrt(doubt + noise), power, first, np) - middle
+            middle = self._unwarped(mean, power)
+            spread = self._unwarped(mean + 3 * np.sqrt(doubt + noise), power) - middle
             spread = np.maximum(spread, np.where(is_whole[:, None], 1, 1e-9 * abs(first)))
             wild = spread / np.pi / (spread**2 + (column - middle) ** 2)
             far = series.WILD + tails * series.FAR
@@ -131,6 +130,9 @@ class Mixture:
     @property
     def _first(self) -> np.ndarray:
         return np.where(self.said.first == 0, 1, self.said.first)[:, None]
+
+    def _unwarped(self, value: np.ndarray, power: np.ndarray) -> np.ndarray:
+        return series.unwarped(value, power, self._first, self.said.highest[:, None], np)
 
     def _quantiles(self, members: np.ndarray, levels: np.ndarray, is_whole: Any) -> np.ndarray:
         """Each entry's member at its level, once the zeros have had the lowest levels."""
@@ -145,10 +147,12 @@ class Mixture:
             )
             below = (said.is_signed * negative)[:, None] * (1 - zero)
         is_zero = (levels > below) & (levels < below + zero)
-        level = np.where(levels > below, levels - zero, levels) / (1 - zero + 1e-12)
-        z = special.ndtri(np.clip(level, 1e-6, 1 - 1e-6) if zero.any() else levels)
-        extra = self.members.tails[members] * np.interp(abs(z), *_tail_table())
-        value = mean + z * np.sqrt(doubt + noise * (1 + extra)) * widening(count)
-        amount = series.unwarped(value, self.members.power[members], self._first, np)
+        level = np.where(levels > below, levels - zero, levels) / np.maximum(1 - zero, 1e-12)
+        z = special.ndtri(np.clip(np.nan_to_num(level), 1e-6, 1 - 1e-6) if zero.any() else levels)
+        tails = np.array([*map(_tail_table, self.members.tails)])[
+            members, (100 * abs(z)).astype(int)
+        ]
+        value = mean + z * np.sqrt(doubt + noise * tails) * widening(count)
+        amount = self._unwarped(value, self.members.power[members])
         found = series.observed(amount, said.is_signed[:, None], is_whole, np)
         return np.where(said.rows[:, None] > 0, np.where(is_zero, 0, found), np.nan)

@@ -64,7 +64,7 @@ def draw_parts(
     power, noise = members.power[chosen], np.sqrt(guess.noise[chosen])
 
     def unwarped(value: np.ndarray) -> np.ndarray:
-        return series.unwarped(value, power, seen.first, np)
+        return series.unwarped(value, power, seen.first, seen.highest, np)
 
     if (is_past := rows.time < seen.time).any():
         # The level at earlier times is what the targets leave, once today's effects are taken out.

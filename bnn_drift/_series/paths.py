@@ -10,7 +10,7 @@ import numpy as np
 from bnn_drift._series import columns, tuning
 from bnn_drift._series.belief import Guess, Seen, lag_places, loudness, units
 from bnn_drift._series.mixture import chosen_by, widening
-from bnn_drift._series.panel import in_lanes, lanes_for
+from bnn_drift._series.panel import for_each_group, lanes_for
 from bnn_drift._series.pooling import Population, Prepared, prepared
 from bnn_drift.models import series
 from bnn_drift.models.series import CORE
@@ -34,18 +34,20 @@ def draw_paths(
     found = np.empty((len(owners), count))
     numbers = len(beliefs[0]) + count * (structure.size + structure.memory) // 8
     lanes = lanes_for(len(np.unique(owners)), numbers)
-    with jax.enable_x64():
-        for codes, indices in in_lanes(owners, lanes):
-            codes, length = np.resize(codes, lanes), indices.shape[1]
-            ready = prepared(structure, members, np.stack([beliefs[own] for own in codes]), others)
-            chosen = [chosen_by(ready.weights, count // 2)]
-            if ready.belief.seen.has_zeros.any():
-                chosen.append(chosen_by(ready.zero_weights, count // 2) + ready.weights.shape[1])
-            room = max(1 << (length - 1).bit_length(), _SHORTEST)  # each length is compiled
-            padded = np.pad(indices, [(0, 0), (0, room - length)])
-            given = ready, np.stack(chosen, 1), series.Row(*(own[padded] for own in rows)), codes
-            drawn = np.asarray(_paths(structure, members, length, key, *given))
-            found[indices[indices >= 0]] = drawn[:, :length][indices >= 0]
+
+    def draw_group(codes: np.ndarray, indices: np.ndarray) -> None:
+        codes, length = np.resize(codes, lanes), indices.shape[1]
+        ready = prepared(structure, members, np.stack([beliefs[own] for own in codes]), others)
+        chosen = [chosen_by(ready.weights, count // 2)]
+        if ready.belief.seen.has_zeros.any():
+            chosen.append(chosen_by(ready.zero_weights, count // 2) + ready.weights.shape[1])
+        room = max(1 << (length - 1).bit_length(), _SHORTEST)  # each length is compiled
+        padded = np.pad(indices, [(0, 0), (0, room - length)])
+        given = ready, np.stack(chosen, 1), series.Row(*(own[padded] for own in rows)), codes
+        drawn = np.asarray(_paths(structure, members, length, key, *given))
+        found[indices[indices >= 0]] = drawn[:, :length][indices >= 0]
+
+    for_each_group(draw_group, owners, lanes)
     return found
 
 
@@ -161,7 +163,7 @@ def _paths_of_series(
         value = outlook.value + SIGNS * (outlook.gradient * offsets[..., CORE:]).sum(axis=-1)
         value += core[..., 0] + core[..., 2] + noise[..., 3] + echo
 
-        amount = series.unwarped(value[:, 0], members.power[chosen[0]], seen.first)
+        amount = series.unwarped(value[:, 0], members.power[chosen[0]], seen.first, seen.highest)
         y = series.observed(amount, seen.is_signed, seen.has_fractions == 0)
         if len(chosen) > 1:
             y = jnp.where((seen.has_zeros > 0) & ((value[:, 1] < 0) | (seen.first == 0)), 0, y)

@@ -89,6 +89,45 @@ def population(
     )
 
 
+def _borrowing(
+    structure: series.Structure,
+    members: series.Members,
+    belief: Belief,
+    others: Population,
+    unit: np.ndarray,
+    covariance: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    """The joint states' mean and covariance, had the others been the prior."""
+    (at,), mean = (
+        np.nonzero(np.isfinite(others.variance)),
+        belief.guess.mean[..., : structure.joint],
+    )
+    kinds, shares = structure.kinds[at], _shares(structure, members, belief)[0][..., at]
+    usual, variance = others.mean[at] / shares, others.variance[at] / shares**2
+    spans = np.array([_SHARED[kind] for kind in kinds])
+    age = 1 + np.minimum(belief.seen.rows[:, None, None] / spans, 100) ** 4
+    across = covariance[..., at, :]
+    across[:, -series.ZERO_MEMBERS :] = 0
+    own = across[..., at].diagonal(0, -2, -1)
+
+    # Moving a prior's mean moves the posterior's by its covariance over the prior's.
+    prior = members.prior[:, kinds] * unit[..., at] ** 2
+    pull = (usual / age * (kinds != Kind.SLOPE)) @ np.linalg.pinv(
+        structure.kernel[np.ix_(at, at)], 1e-9
+    )
+    mean = (
+        mean
+        + ((pull / np.maximum(np.maximum(prior, own), 1e-100))[..., None, :] @ across)[..., 0, :]
+    )
+
+    # A series borrows only what it knows less well than the others differ. They may differ in
+    # kind, and a Gaussian would then pull the unlike ones too far.
+    variance *= age * (1 + (variance / (own + 1e-6 * variance)) ** 2)
+    gain = np.linalg.solve(across[..., at] + np.eye(len(at)) * variance[..., None], across)
+    mean += ((usual - mean[..., at])[..., None, :] @ gain)[..., 0, :]
+    return mean, covariance - across.swapaxes(-1, -2) @ gain
+
+
 def prepared(
     structure: series.Structure,
     members: series.Members,
@@ -97,31 +136,19 @@ def prepared(
 ) -> Prepared:
     belief, joint = unpack(structure, len(members.power), packed), structure.joint
     guess, (weights, zero_weights) = belief.guess, weights_of(belief.guess.evidence)
-    is_amount = np.arange(len(members.power)) < weights.shape[1]
     mean, noise, count = guess.mean.copy(), guess.noise, guess.count
     if others is not None:
-        shares, noise_shares = _shares(structure, members, belief)
         weights = weights * others.weights / (weights @ others.weights)[:, None]
-        borrowed = (
-            _NOISE_ROWS / (count + _NOISE_ROWS) * (belief.seen.rows[:, None] < _YOUNG) * is_amount
-        )
-        noise = noise ** (1 - borrowed) * (np.exp(others.log_noise) / noise_shares**2) ** borrowed
-        count = count + _NOISE_ROWS * (borrowed > 0)
+        is_amount = np.arange(len(members.power)) < weights.shape[1]
+        lent = _NOISE_ROWS * (belief.seen.rows[:, None] < _YOUNG) * is_amount
+        usual = np.exp(others.log_noise) / _shares(structure, members, belief)[1] ** 2
+        noise, count = noise * (usual / noise) ** (lent / (count + _NOISE_ROWS)), count + lent
     unit = units(structure, noise[..., None], np)[..., :joint]
     covariance = guess.covariance * unit[..., None] * unit[..., None, :]
-    if others is not None and (at := np.flatnonzero(np.isfinite(others.variance))).size:
-        across = covariance[..., at, :] * is_amount[:, None, None]
-        # A series borrows only what it knows less well than the others differ. They may differ
-        # in kind, and a Gaussian would then pull the unlike ones too far.
-        variance, own = (others.variance / shares**2)[..., at], across[..., at].diagonal(0, -2, -1)
-        variance = variance * (1 + (variance / (own + 1e-6 * variance)) ** 2)
-        spans = np.array([_SHARED[kind] for kind in structure.kinds[at]])
-        variance *= 1 + np.minimum(belief.seen.rows[:, None, None] / spans, 100) ** 4
-        total = across[..., at] + np.eye(len(at)) * variance[..., None]
-        gain = np.linalg.solve(total, across)
-        error = (others.mean / shares - mean[..., :joint])[..., None, at]
-        mean[..., :joint] += (error @ gain)[..., 0, :]
-        covariance = covariance - across.swapaxes(-1, -2) @ gain
+    if others is not None:
+        mean[..., :joint], covariance = _borrowing(
+            structure, members, belief, others, unit, covariance
+        )
     # Cholesky's method would refuse the many that are singular: a cycle's knots add up to 0.
     scale = np.sqrt(np.maximum(covariance.diagonal(0, -2, -1), 1e-200))[..., None]
     values, vectors = np.linalg.eigh(covariance / scale / scale.swapaxes(-1, -2))

@@ -15,7 +15,7 @@ from bnn_drift.models.series import Kind
 
 _EVIDENCE_KEPT, _FARTHEST_BEHIND = 0.998, 30.0
 """So that any member can take over within a few rows, at any age."""
-_JUMPING = [Kind.SHORT_CYCLE, Kind.LONG_CYCLE, Kind.SLOT, Kind.STEP, Kind.CATEGORY]
+_JUMPING = [Kind.SHORT_CYCLE, Kind.LONG_CYCLE, Kind.SLOT, Kind.SPAN, Kind.STEP, Kind.CATEGORY]
 
 
 class Said(NamedTuple):
@@ -34,6 +34,7 @@ class Said(NamedTuple):
     """The probability that the target was left out."""
     rows: Any
     first: Any
+    highest: Any
     is_signed: Any
     has_fractions: Any
     has_zeros: Any
@@ -50,6 +51,7 @@ def step(
         step=count,
         rows=seen.rows + is_known,
         first=jnp.where(is_known & (seen.first == 0), y, seen.first),
+        highest=jnp.fmax(seen.highest, y),
         is_signed=jnp.maximum(seen.is_signed, y < 0),
         has_fractions=jnp.maximum(seen.has_fractions, y % 1 > 0),
         has_zeros=jnp.maximum(seen.has_zeros, y == 0),
@@ -62,7 +64,7 @@ def step(
     guess, said = each(members, of_zeros, belief.guess)
     tops = [jnp.max(guess.evidence, where=own, initial=-jnp.inf) for own in (of_zeros, ~of_zeros)]
     evidence = jnp.maximum(guess.evidence - jnp.where(of_zeros, *tops), -_FARTHEST_BEHIND)
-    facts = seen.rows, seen.first, seen.is_signed, seen.has_fractions, seen.has_zeros
+    facts = (getattr(seen, name) for name in Said._fields[len(said) :])
     return Belief(now, guess._replace(evidence=evidence)), Said._make([*said, *facts])
 
 
@@ -153,8 +155,12 @@ def _member_step(
     excess = functools.partial(surprises.excess, error, count=guess.count + 1e9 * of_zeros)
     jumps = may_jump * surprises.jumps(jnp.sign(h) * excess(doubt + noise), alarms / scale)
     settled, is_judged = doubt + jumps @ h**2, learns & (guess.count > 0)
-    left = jnp.where(is_step, (jumps[0] > 0) * error, jnp.sign(h) * excess(settled + noise))
-    alarms = jnp.where((h != 0) & is_new & (learns | of_zeros & is_known), scale * left, alarms)
+    # A jump of the level raises the alarm of the step and of the span in which it came.
+    has_jumped, is_span = jumps[0] > 0, kinds == Kind.SPAN
+    left = jnp.sign(h) * excess(settled + noise)
+    left = jnp.where(is_step | is_span, has_jumped * error, left)
+    is_heard = (h != 0) & (is_new | is_span & has_jumped) & (learns | of_zeros & is_known)
+    alarms = jnp.where(is_heard, scale * left, alarms)
 
     weigh = functools.partial(surprises.weigh, noise=noise, tails=member.tails, count=guess.count)
     score = weigh(error, doubt + rounding).log_density + jnp.log(slope / scale)

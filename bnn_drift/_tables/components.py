@@ -130,22 +130,23 @@ def draw_present(forecaster: Forecaster, codes: list[int], count: int) -> dict[s
 
     An effect is for one unit of the feature, and has a further axis of features.
     """
-    schema, numbers = (
-        forecaster.schema,
-        slice(TARGET + 1, TARGET + 1 + len(forecaster.schema.numeric)),
-    )
+    schema, width = forecaster.schema, len(forecaster.schema.numeric)
     block = np.vstack([rows_ahead(forecaster, code, 0) for code in codes])
-    ready = forecaster.facing(block)[0]
-    structure, members = ready.model
-    packed = np.stack([ready.beliefs[code] for code in codes])
+    bank = forecaster.facing(block)[0]
+    (structure, members), packed = bank.model, np.stack([bank.beliefs[code] for code in codes])
     seen = _series.unpack(structure, len(members.power), packed, whole=False).seen.columns
     # A flag's effect is that of its whole reach, and another feature's that of a usual change.
-    step = np.where(seen.origin == 0, seen.reach, np.sqrt(seen.variance))[:, : len(schema.numeric)]
+    step = np.where(seen.origin == 0, seen.reach, np.sqrt(seen.variance))[:, :width]
     step = np.where(step > 0, step, 1)
-    block[:, numbers] = _series.reference(seen, np)[:, : len(schema.numeric)] + step
-    found = draw_components(forecaster, block, count)
+    # Each series gets a row with no feature moved, and then one for each feature.
+    probes, moves = np.repeat(block[:, None], width + 1, axis=1), np.eye(width + 1, width, -1)
+    usual = _series.reference(seen, np)[:, None, :width]
+    probes[..., TARGET + 1 : TARGET + 1 + width] = usual + moves * step[:, None]
+    found = draw_components(forecaster, probes.reshape(-1, schema.width), count)
     sites = {"level": found.parts["level"], "slope": found.slope, "noise": found.noise}
-    if schema.numeric:
-        own = map(_part_of, schema.numeric)
-        sites["effect"] = np.stack([found.parts[name] for name in own], axis=-1) / step
+    sites = {name: own[:, :: width + 1] for name, own in sites.items()}
+    if width:
+        names = enumerate(map(_part_of, schema.numeric), 1)
+        effects = [found.parts[name][:, index :: width + 1] for index, name in names]
+        sites["effect"] = np.stack(effects, axis=-1) / step
     return sites

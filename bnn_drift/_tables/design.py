@@ -45,7 +45,7 @@ class _Richness(NamedTuple):
 
 
 _RICHNESS = {
-    "full": _Richness(400, 64, 53, _MOST_PHASES),
+    "full": _Richness(400, 48, 53, _MOST_PHASES),
     "low_rank": _Richness(32, 16, 12, 60),
     "diagonal": _Richness(12, 8, 12, 32),
 }
@@ -71,7 +71,8 @@ class Design:
         cycles, tables = _shapes(steps, richness, is_automatic=settings.calendar == "auto")
         lags = settings.lags
         if isinstance(lags, str):
-            lags = _usual_lags(steps if usual <= DAY else {})
+            every = _usual_lags(steps if usual <= DAY else {})
+            lags = [own for own in every if own >= settings.horizon]
         tables += [Part("holidays", Kind.SLOT, _HOLIDAY_NAMES)] * bool(settings.holidays)
         tables += [Part(name, Kind.CATEGORY, 0) for name in categorical(schema)]
         features, context = len(feature_names(schema, settings)), 3 * bool(cycles and usual < DAY)
@@ -201,8 +202,8 @@ def _shapes(
         if name == "week" and "day" in steps:
             cycles.append(Part("weekend", kind, min(steps["day"], 24)))
         if name == "year" and count > 53:
-            tables += [Part(name, Kind.SLOT, size) for size in (12, 53, 366)]
-            tables.append(Part(name, Kind.STEP, 366))
+            sizes = {Kind.SPAN: 53, Kind.SLOT: 366, Kind.STEP: 366}
+            tables += [Part(name, kind, size) for kind, size in sizes.items()]
         elif knots < count:
             tables.append(Part(name, Kind.SLOT, min(count, 672) if name == "week" else count))
     if is_automatic and steps.get("week") == 7:

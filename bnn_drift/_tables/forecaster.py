@@ -35,10 +35,9 @@ class Forecaster:
 
     def learn(self, block: np.ndarray) -> tuple["Forecaster", Predictions]:
         """Predict each row of a block and then learn from it."""
-        schema, settings, size = self.schema, self.settings, self.settings.batch_size
+        schema, settings = self.schema, self.settings
         timing, clock = read_clock(block, schema, settings, self.past.get("clock", {}))
         memory = Memory(block[:, TARGET], timing, self.past.get("entries"))
-        known = timing.known[np.arange(len(block)) // size * size] // size * size
         is_behind = settings.horizon > 1 or (schema.group and schema.time)
         bank, parts = self.bank, []
         changes = np.flatnonzero(np.diff(np.nan_to_num(timing.rhythm))) + 1
@@ -48,9 +47,9 @@ class Forecaster:
             if np.isnan(timing.rhythm[start]) and (memory.anchor[own] < 0).all():
                 parts.append(_nothing(stop - start))
                 continue
-            until = known[stop - 1] if is_behind or stop < len(block) else bank.rows
+            until = timing.known[stop - 1] if is_behind or stop < len(block) else bank.rows
             bank = bank.designed_for(timing.rhythm[start], schema, settings)
-            bank, said = bank.advanced(known[own], until, schema, settings)
+            bank, said = bank.advanced(timing.known[own], until, schema, settings)
             for at in np.array_split(np.arange(stop - start), 1 + (stop - start) // _ROWS_AT_ONCE):
                 mixture = _series.Mixture(bank.model[1], type(said)(*(a[at] for a in said)))
                 parts.append(self._described(mixture, block[own, TARGET][at]))

@@ -170,7 +170,7 @@ def test_ctrl_c_between_predictions_and_checkpoint_loses_nothing(files, stopped,
 
 
 def test_a_new_process_reuses_compiled_code_and_resumes_after_a_kill(files, cache, tmp_path):
-    out, compiled = tmp_path / "out", set(cache.glob("*scan*"))
+    out, compiled = tmp_path / "out", set(cache.glob("*advance*"))
     command = [sys.executable, "-m", "bnn_drift", "run", "-", "--out", out, *OPTIONS]
     with (
         (files / "whole.csv").open() as stdin,
@@ -185,7 +185,7 @@ def test_a_new_process_reuses_compiled_code_and_resumes_after_a_kill(files, cach
         process.kill()
     assert not summary_of(out)["finished"]
     assert compiled
-    assert set(cache.glob("*scan*")) == compiled
+    assert set(cache.glob("*advance*")) == compiled
     assert call(files / "whole.csv", out, "--resume") == 0
     assert_same_results(out, files / "whole")
 
@@ -245,7 +245,8 @@ def test_counts_are_predicted_by_their_median(tmp_path):
     np.savetxt(tmp_path / "t.csv", y, header="y", comments="")
     options = ["--target", "y", "--likelihood", "poisson", "--hidden", "0", "--drift", "none"]
     assert call(tmp_path / "t.csv", tmp_path, *options) == 0
-    found = pd.read_csv(tmp_path / "predictions.csv")[["lower_90", "prediction", "upper_90"]]
+    found = pd.read_csv(tmp_path / "predictions.csv", skiprows=[1])  # the first has no past
+    found = found[["lower_90", "prediction", "upper_90"]]
     assert (found.dtypes == "int64").all()
     expected = stats.poisson(300).ppf([0.05, 0.5, 0.95])
     np.testing.assert_allclose(found[100:].mean(), expected, atol=4)

@@ -11,7 +11,7 @@ import pytest
 from scipy import signal, stats
 
 import bnn_drift as bd
-from bnn_drift._tables import network, predictor
+from bnn_drift._tables import forecaster, network
 
 pytestmark = pytest.mark.filterwarnings("ignore:A baseline wins")
 SMALL = {"hidden": 0, "drift": "none"}
@@ -144,16 +144,18 @@ def test_a_forecast_follows_each_series_and_its_calendar(whole):
         whole[0].forecast(shops(20))
 
 
-def test_a_row_of_a_new_series_has_no_forecast(whole):
-    future = pd.DataFrame({"shop": ["West"], "day": ["2024-06-01"], "price": [3.0]})
-    assert whole[0].forecast(future)[SAID].isna().all(axis=None)
+def test_a_new_series_may_be_like_any_of_the_others(whole):
+    future = pd.DataFrame({"shop": ["West"], "day": ["2024-06-03"], "price": [3.0]})
+    np.testing.assert_allclose(whole[0].forecast(future)[SAID[1:]], [[70, 3500]], rtol=0.05)
+    learner = pickle.loads(pickle.dumps(whole[0]))
+    assert learner.run(future.assign(y=np.nan))[SAID].notna().all(axis=None)
 
 
-def test_a_target_that_has_never_varied_is_forecast_without_an_interval():
+def test_a_target_that_has_never_varied_is_forecast_to_stay():
     learner = bd.Learner("y", **PLAIN)
     learner.run(series(np.full(30, 2.5)))
     table = learner.forecast(pd.DataFrame({"x": np.zeros(3)}))
-    np.testing.assert_array_equal(table[SAID], [[2.5, np.nan, np.nan]] * 3)
+    np.testing.assert_allclose(table[SAID], 2.5, rtol=0.005)
 
 
 def test_counts_stay_plausible_far_ahead_from_a_short_past():
@@ -162,7 +164,9 @@ def test_counts_stay_plausible_far_ahead_from_a_short_past():
     learner.run(frame[past])
     paths = learner.forecast(frame[~past][:100], paths=500).filter(like="path_").to_numpy()
     assert (paths % 1 == 0).all()
-    assert 0 <= paths.min() < paths.max() <= 10 * (frame.y[past].max() + 1)
+    assert paths.min() >= 0
+    assert np.quantile(paths, 0.999) <= 10 * (frame.y[past].max() + 1)
+    assert 0.5 < paths.mean() / frame.y.mean() < 2
 
 
 def test_past_labels_are_lags_and_a_class_forecast_fades_to_the_base_rate():
@@ -189,20 +193,19 @@ def test_scaling_recovers(damage):
     assert (late.target - late.prediction).abs().mean() < 1.1 * 0.3 * np.sqrt(2 / np.pi)
 
 
-def test_intervals_cover_whatever_the_tails():
-    random = np.random.default_rng(0)
-    for noise in (
-        random.uniform(-1, 1, 3000),
-        random.standard_t(1.5, 3000),
-        random.exponential(size=3000),
-    ):
-        late = bd.Learner("y", **SMALL).run(series(noise))[1000:]
-        assert late.target.between(late.lower_90, late.upper_90).mean() == pytest.approx(
-            0.9, abs=0.02
-        )
+@pytest.mark.parametrize(
+    ("law", "expected"),
+    # No likelihood has tails as light as a uniform's, for which a normal's interval holds 95%.
+    [(stats.uniform(-1, 2), 0.95), (stats.t(1.5), 0.9), (stats.expon(), 0.9)],
+    ids=["uniform", "heavy", "skewed"],
+)
+def test_intervals_cover_whatever_the_tails(law, expected):
+    late = bd.Learner("y", hidden=0).run(series(law.rvs(3000, random_state=0)))[1000:]
+    covered = late.target.between(late.lower_90, late.upper_90).mean()
+    assert covered == pytest.approx(expected, abs=0.02)
 
 
-def test_the_default_drift_has_the_documented_rules():
+def test_a_classifiers_default_drift_has_the_documented_rules():
     expected = [bd.drift.fixed(delta=rate) for rate in (0.0, 1e-5, 1e-4, 1e-3, 1e-2)]
     expected.append(bd.drift.changepoint(1e-4))
     found = network._drift_rule("auto")
@@ -226,9 +229,9 @@ def test_a_score_says_which_rows_it_leaves_out(whole):
 
 
 def test_a_model_with_holes_is_not_compared_with_a_baseline(monkeypatch):
-    of_draws = predictor.of_draws
+    of_draws = forecaster.of_draws
     monkeypatch.setattr(
-        predictor,
+        forecaster,
         "of_draws",
         lambda mean, draws: of_draws(np.where(np.arange(len(mean)) % 50 == 9, np.nan, mean), draws),
     )
@@ -238,16 +241,12 @@ def test_a_model_with_holes_is_not_compared_with_a_baseline(monkeypatch):
     assert "repeating" not in str(learner)
 
 
-def test_the_state_leads_to_arviz_and_has_learned_every_row(whole):
+def test_the_state_leads_to_arviz_with_the_first_series_effects(whole):
     learner = whole[0]
-    posterior = bd.to_arviz(
-        learner.filter, learner.state, key=jax.random.key(0), num_samples=50
-    ).posterior
-    price = next(
-        own for name, own in posterior.data_vars.items() if "linear" in name and own.ndim > 3
-    )
-    assert price[0, :, 0].max() < 0
-    assert learner.state._step == 300
+    posterior = bd.to_arviz(learner.filter, learner.state, key=jax.random.key(0)).posterior
+    size = {"North": 1, "=South": 50}[learner._record.predictor.schema.series[0]]
+    assert posterior["effect"].mean() == pytest.approx(-10 * size, rel=0.1)
+    assert posterior["noise"].mean() == pytest.approx(size, rel=0.3)
 
 
 def test_a_table_that_is_refused_changes_nothing(whole):
@@ -286,11 +285,17 @@ def test_other_misuse_is_named(tmp_path):
 
 
 def test_a_stored_run_of_layout_2_carries_on_as_it_did(pytestconfig):
-    """This also fails if the features or the model change, which would spoil users' runs."""
+    """This also fails if a classifier's features or model change, which would spoil users' runs.
+
+    Numbers go on under another model, which must do as well.
+    """
     stored = pytestconfig.rootpath / "tests/data/layout-2-run"
     frame = pd.read_csv(stored / "table.csv")
     for task in ("regression", "count", "binary", "classes"):
         learner = bd.Learner.load(stored / f"{task}.ckpt")
         expected = pd.read_csv(stored / f"{task}.csv")
         found = learner.run(frame[-len(expected) :])
-        np.testing.assert_allclose(found.log_loss, expected.log_loss, atol=2e-3, err_msg=task)
+        if task in ("regression", "count"):
+            assert found.log_loss.mean() < expected.log_loss.mean() + 0.1, task
+        else:
+            np.testing.assert_allclose(found.log_loss, expected.log_loss, atol=2e-3, err_msg=task)

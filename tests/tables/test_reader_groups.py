@@ -83,7 +83,7 @@ def test_series_with_one_row_each_are_no_identifier(read_rows):
         ("t,g,y\n2,a,0\n1,b,1\n1,a,0\n", {}, "line 4, column 't'.*in its series.*backwards"),
         ("t,g,y\n2,a,0\n" + "1,b,1\n" * 60_000 + "1,a,0\n", {}, "line 60003, column 't'"),
         ("t,g,y\n1,a,0\n2,,1\n", {}, "line 3, column 'g'.*names no series"),
-        ("t,g,y\n" + "".join(f"1,{i},0\n" for i in range(1001)), {}, "limit of 1,000"),
+        ("t,g,y\n" + "".join(f"1,{i},0\n" for i in range(100_001)), {}, "limit of 100,000"),
         ("t,g,y\n1,a,0\n", {"group": "y"}, "given to --group and --target"),
         ("t,g,y\n2,a,0\n1,b,1\n", {"group": None}, "backwards.*--group"),
     ],

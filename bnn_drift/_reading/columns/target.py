@@ -24,8 +24,7 @@ def infer_task(target: Column, rows: int, *, is_timed: bool) -> str:
     keys = set(map(label_key, target.labels.spellings))
     whole = all(re.fullmatch(r"-?\d+", key) for key in keys)
     few = 2 <= len(keys) <= min(_FEW_CLASSES, target.values / 5)
-    if is_timed and keys == {"0"}:
-        note(f"the target, {name}, is always 0, and is taken as an amount. See --task")
+    if is_timed and keys == {"0"}:  # a series that has yet to launch
         return "regression"
     if is_timed and whole and few and len(keys) > 2:
         note(

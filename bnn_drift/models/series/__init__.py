@@ -14,12 +14,11 @@ from bnn_drift.models.series.members import (
 from bnn_drift.models.series.motion import Motion, motion, steps_since
 from bnn_drift.models.series.regression import regression
 from bnn_drift.models.series.structure import CORE, Kind, Part, Row, Structure
-from bnn_drift.models.series.warps import FAR, HEAVY, SCALES, WILD, observed, unwarped, warped
+from bnn_drift.models.series.warps import FAR, SCALES, WILD, observed, unwarped, warped
 
 __all__ = [
     "CORE",
     "FAR",
-    "HEAVY",
     "POWERS",
     "SCALES",
     "WILD",

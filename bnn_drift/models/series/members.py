@@ -6,11 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bnn_drift.models.series.structure import Kind
-from bnn_drift.models.series.warps import HEAVY
 
 ZERO_MEMBERS = 3
 """The last members say whether a target is 0. The others say how large it is, if it is not."""
-POWERS = (0, 1 / 3, 0, 1, 0.5, 0, 1, 0.5)
+POWERS = (0, 1 / 3, 0, 1, 0.5, 0, 1, 1)
 
 # The lowest and the highest power of ten, and the share of the members in which it is not 0.
 _RANGES = {
@@ -116,6 +115,7 @@ def choose_members(
         Kind.HIDDEN: (ones, own["hidden steps"]),
         Kind.OUTPUT: (own["output"], own["output's steps"] * (own["output"] > 0)),
         Kind.SLOT: (own["slots"], 0.03 * own["slots"]),
+        Kind.SPAN: (own["slots"], 0.004 * own["slots"]),
         Kind.STEP: (0 * ones, 0 * ones),
         Kind.CATEGORY: (own["categories"], 1e-3 * ones),
     }
@@ -123,7 +123,7 @@ def choose_members(
     amounts = Members(
         log_prior=_UNPROVEN_YEAR * (long > 0),
         power=among("power", powers),
-        tails=among("tails", (0.005, HEAVY)) * has_tails,
+        tails=among("tails", (0.005, 0.005, 0.1, 0.4)) * has_tails,
         white=1 / total,
         damping=1 - own["slope's decay"],
         persistence=persistence,
@@ -138,11 +138,14 @@ def choose_members(
 
 
 def with_fixed_drift(members: Members, variance: float, *, jumps: bool) -> Members:
-    """The level and the effects take steps of this variance, and nothing else drifts."""
+    """The level and the effects take steps of this variance, and nothing else drifts much."""
     drift = members.drift * (np.array(Kind) == Kind.TRANSIENT)
     drift[:, [Kind.LEVEL, Kind.EFFECT]] = variance
     return members._replace(
-        drift=drift, jumps=members.jumps * jumps, tunes=members.tunes * (variance == 0)
+        drift=drift,
+        jumps=members.jumps * jumps,
+        tunes=members.tunes * (variance == 0),
+        memory=np.maximum(members.memory, 500 * (variance == 0)),
     )
 
 

@@ -25,9 +25,12 @@ class Kind(enum.IntEnum):
     HIDDEN = 7
     OUTPUT = 8
     SLOT = 9
-    STEP = 10
+    """An effect that is looked up, such as that of a day of the year."""
+    SPAN = 10
+    """A slot that lasts for several rows, such as a week of the year."""
+    STEP = 11
     """A slot whose effect stays in the level, such as the start of a yearly sale."""
-    CATEGORY = 11
+    CATEGORY = 12
 
 
 CORE = 3

@@ -6,10 +6,11 @@ import jax.numpy as jnp
 
 SCALES = (1.0, 5.0, 40.0)
 """The factors by which a row's disturbances may have more variance than usual."""
-HEAVY, FAR = 0.12, 0.05
-"""The chance of the second under heavy tails, and that of the third over that of the second."""
+FAR = 0.05
+"""The chance of the third, over that of the second."""
 WILD = 1e-4
 """The probability that a target has nothing to do with its series, as a sentinel has not."""
+_FAR_ABOVE = 3.0
 
 
 def warped(y: Any, power: Any, first: Any, xp: Any = jnp) -> tuple[Any, Any]:
@@ -25,10 +26,16 @@ def warped(y: Any, power: Any, first: Any, xp: Any = jnp) -> tuple[Any, Any]:
     return xp.where(power == 1, (y - first) / abs(first), bent), slope
 
 
-def unwarped(value: Any, power: Any, first: Any, xp: Any = jnp) -> Any:
+def unwarped(value: Any, power: Any, first: Any, highest: Any, xp: Any = jnp) -> Any:
+    """Far above the highest target it goes on straight, as nothing shows how it bends there.
+
+    The exponential of a vague belief would otherwise have a mean that no data support.
+    """
     first = xp.where(first == 0, 1, first)
-    root = xp.log(xp.maximum(1 + power * value, 1e-300)) / xp.where(power == 0, 1, power)
-    bent = abs(first) * xp.exp(xp.minimum(xp.where(power == 0, value, root), 200))
+    edge, slope = warped(_FAR_ABOVE * xp.maximum(highest, abs(first)), power, first, xp)
+    below = xp.minimum(value, edge)
+    root = xp.log(xp.maximum(1 + power * below, 1e-300)) / xp.where(power == 0, 1, power)
+    bent = abs(first) * xp.exp(xp.where(power == 0, below, root)) + (value - below) / slope
     return xp.where(power == 1, first + abs(first) * value, bent)
 
 

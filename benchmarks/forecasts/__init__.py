@@ -1,0 +1,1 @@
+"""`bd.Learner`'s forecasts beside those of statsforecast and Prophet."""
