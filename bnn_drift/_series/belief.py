@@ -58,6 +58,8 @@ class Guess(NamedTuple):
     noise: Any
     count: Any
     """The rows that `noise` rests on."""
+    tails: Any
+    """The share of rows with larger disturbances."""
     surprise: Any
     """The noise that would have explained the last row."""
     loudness: Any
@@ -105,7 +107,7 @@ def blank(structure: series.Structure, members: series.Members, seed: int) -> np
     seen.time[...], seen.stamps[:], guess.noise[:] = np.nan, np.nan, _FIRST_NOISE
     seen.is_signed[...] = seen.has_fractions[...] = (members.power == 1).all()
     guess.noise[-series.ZERO_MEMBERS :] = 1
-    guess.evidence[:] = members.log_prior
+    guess.evidence[:], guess.tails[:] = members.log_prior, members.tails
     prior, joint = members.prior[:, structure.kinds[: structure.size]], structure.joint
     widths = structure.widths[: structure.size]
     guess.covariance[:] = prior[:, :joint, None] * structure.kernel
@@ -157,7 +159,7 @@ def _shapes(structure: series.Structure, members: int) -> Belief:
     size, joint, memory = structure.size, structure.joint, structure.memory
     knots = sum(cycle.size for cycle in structure.cycles)
     guess = Guess(
-        **dict.fromkeys(("evidence", "noise", "count", "surprise"), ()),
+        **dict.fromkeys(("evidence", "noise", "count", "tails", "surprise"), ()),
         loudness=(knots + structure.features,),
         residuals=(memory,),
         mean=(size,),

@@ -14,7 +14,6 @@ from bnn_drift.models import series
 _TEMPER = 0.6
 """The power on the evidence. It is below 1 since no member is true, and averages forecast best."""
 _GOLDEN = (5**0.5 - 1) / 2
-_NORMALS = np.arange(500) / 100
 _AMOUNTS, _ZEROS = slice(-series.ZERO_MEMBERS), slice(-series.ZERO_MEMBERS, None)
 
 
@@ -53,12 +52,15 @@ def widening(count: Any) -> Any:
 
 
 @functools.cache
-def _tail_table(chance: float) -> np.ndarray:
-    """At each of `_NORMALS`, the factor on the variance that gives a quantile of heavy tails."""
-    own = np.linspace(0.005, 12, 1000)
-    beyond = special.ndtr(-own / np.sqrt(series.SCALES[:2])[:, None])
-    normal = -special.ndtri(np.array([1 - chance, chance]) @ beyond)
-    return np.interp(_NORMALS, normal, (own / normal) ** 2)
+def _tail_table() -> np.ndarray:
+    """The factor on the variance that gives a quantile of heavy tails.
+
+    By the share of larger rows and then by the normal quantile, both in hundredths.
+    """
+    own, shares = np.linspace(0.005, 12, 1000), np.arange(51)[:, None] / 100
+    usual, large = special.ndtr(-own / np.sqrt(series.SCALES[:2])[:, None])
+    normals = -special.ndtri((1 - shares) * usual + shares * large)
+    return np.array([np.interp(np.arange(500) / 100, z, (own / z) ** 2) for z in normals])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -97,8 +99,8 @@ class Mixture:
 
     def log_density(self, y: np.ndarray) -> np.ndarray:
         """It is a probability for 0, and for a whole number in a series of them."""
-        said, power, tails = self.said, self.members.power[_AMOUNTS], self.members.tails[_AMOUNTS]
-        mean, doubt, noise, count = (own[:, _AMOUNTS] for own in said[:4])
+        said, power = self.said, self.members.power[_AMOUNTS]
+        mean, doubt, noise, count, tails = (own[:, _AMOUNTS] for own in said[:5])
         column, first = y[:, None], self._first
         is_whole = (said.has_fractions == 0) & (y % 1 == 0)
         low = np.where((column == 1) & (said.is_signed[:, None] == 0), -np.inf, column - 0.5)
@@ -137,7 +139,7 @@ class Mixture:
     def _quantiles(self, members: np.ndarray, levels: np.ndarray, is_whole: Any) -> np.ndarray:
         """Each entry's member at its level, once the zeros have had the lowest levels."""
         said, zero = self.said, self.chance_of_zero[:, None]
-        mean, doubt, noise, count = (np.take_along_axis(own, members, axis=1) for own in said[:4])
+        mean, doubt, noise, count, tails = (np.take_along_axis(own, members, 1) for own in said[:5])
         # Among amounts of both signs, the zeros lie in the middle.
         below = 0.0
         if (said.is_signed * zero[:, 0]).any():
@@ -149,9 +151,7 @@ class Mixture:
         is_zero = (levels > below) & (levels < below + zero)
         level = np.where(levels > below, levels - zero, levels) / np.maximum(1 - zero, 1e-12)
         z = special.ndtri(np.clip(np.nan_to_num(level), 1e-6, 1 - 1e-6) if zero.any() else levels)
-        tails = np.array([*map(_tail_table, self.members.tails)])[
-            members, (100 * abs(z)).astype(int)
-        ]
+        tails = _tail_table()[np.round(100 * tails).astype(int), (100 * abs(z)).astype(int)]
         value = mean + z * np.sqrt(doubt + noise * tails) * widening(count)
         amount = self._unwarped(value, self.members.power[members])
         found = series.observed(amount, said.is_signed[:, None], is_whole, np)

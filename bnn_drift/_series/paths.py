@@ -152,7 +152,7 @@ def _paths_of_series(
         each = jax.vmap(functools.partial(_outlook, structure, seen, row, last, steps))
         outlook = jax.tree.map(lambda own: own[chosen], each(members, guess))
         own_key = jax.random.fold_in(key, index + 1)
-        noise, lasting = _disturbances(outlook, members.tails[chosen], own_key)
+        noise, lasting = _disturbances(outlook, guess.tails[chosen], own_key)
         noise *= SIGNS[..., None] * wider
 
         step += jnp.round(steps)

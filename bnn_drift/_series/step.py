@@ -15,6 +15,7 @@ from bnn_drift.models.series import Kind
 
 _EVIDENCE_KEPT, _FARTHEST_BEHIND = 0.998, 30.0
 """So that any member can take over within a few rows, at any age."""
+_ROWS_FOR_TAILS = 60
 _JUMPING = [Kind.SHORT_CYCLE, Kind.LONG_CYCLE, Kind.SLOT, Kind.SPAN, Kind.STEP, Kind.CATEGORY]
 
 
@@ -27,6 +28,7 @@ class Said(NamedTuple):
     noise: Any
     """That of the row's disturbances, if they are of the usual size."""
     count: Any
+    tails: Any
     evidence: Any
     moved: Any
     """The variance that the level gained in this step, in units of the noise's."""
@@ -162,10 +164,10 @@ def _member_step(
     is_heard = (h != 0) & (is_new | is_span & has_jumped) & (learns | of_zeros & is_known)
     alarms = jnp.where(is_heard, scale * left, alarms)
 
-    weigh = functools.partial(surprises.weigh, noise=noise, tails=member.tails, count=guess.count)
+    weigh = functools.partial(surprises.weigh, noise=noise, tails=guess.tails, count=guess.count)
     score = weigh(error, doubt + rounding).log_density + jnp.log(slope / scale)
     score = jnp.where(learns, score * is_judged, -_FARTHEST_BEHIND * 30 * is_amount)
-    wild, larger = (own * is_judged for own in weigh(error, settled + rounding)[1:])
+    wild, is_large, larger = (own * is_judged for own in weigh(error, settled + rounding)[1:])
 
     # Update.
     total = settled + noise * (1 + larger)
@@ -194,6 +196,7 @@ def _member_step(
     count = jnp.minimum(guess.count + counts, 2 * member.memory)
     ratio = 1 + (square - 1) / jnp.minimum(count, member.memory)
     ratio = jnp.where(counts, ratio, jnp.where(learns, 0.7, 1))
+    tails = guess.tails + is_judged * (is_large - guess.tails) / _ROWS_FOR_TAILS
     louder = counts * (jnp.minimum(square, 6) - 1 - guess.loudness @ loud_inputs / 20)
 
     whole = abs(echo + error * scale)
@@ -206,6 +209,7 @@ def _member_step(
         + jnp.where(of_zeros, is_known * log_chance, score),
         noise=jnp.maximum(guess.noise * jnp.maximum(ratio, rounding / 4), 1e-18 * (1 + value**2)),
         count=count,
+        tails=jnp.clip(tails, member.tails / 8, 0.5),
         surprise=jnp.where(learns, surprise * guess.noise, guess.surprise),
         loudness=guess.loudness + member.loudness_rate * louder * loud_inputs,
         residuals=jnp.where(is_place, residual, guess.residuals),
@@ -226,5 +230,5 @@ def _member_step(
         covariance=joint,
         table=guess.table.at[row.slots].set(slots),
     )
-    predictive = value, doubt * guess.noise, noise * guess.noise, guess.count, guess.evidence
-    return later, (*predictive, motion.shocks[0] + jumps[0], wild)
+    predictive = value, doubt * guess.noise, noise * guess.noise, guess.count, guess.tails
+    return later, (*predictive, guess.evidence, motion.shocks[0] + jumps[0], wild)

@@ -17,6 +17,8 @@ class Verdict(NamedTuple):
     log_density: jax.Array
     wild: jax.Array
     """The probability that the target has nothing to do with the series."""
+    is_large: jax.Array
+    """The probability that its disturbances were not of the usual size."""
     larger: jax.Array
     """The further variance that the disturbances seem to have had, over their usual one."""
 
@@ -31,8 +33,9 @@ def weigh(
     tame -= (freedom + 1) / 2 * jnp.log1p(error**2 / totals / freedom)
     width = 10 * jnp.sqrt(totals[0])
     found = jnp.append(tame, jnp.log(series.WILD / np.pi * width / (width**2 + error**2)))
-    wild, total = jax.nn.softmax(found)[-1], 1 / (jax.nn.softmax(tame) @ (1 / totals))
-    return Verdict(special.logsumexp(found), wild, (total - totals[0]) / noise * (1 - wild))
+    wild, each = jax.nn.softmax(found)[-1], jax.nn.softmax(tame)
+    larger = (1 / (each @ (1 / totals)) - totals[0]) / noise * (1 - wild)
+    return Verdict(special.logsumexp(found), wild, each[1:].sum(), larger)
 
 
 def probit(margin: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:

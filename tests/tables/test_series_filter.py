@@ -115,6 +115,7 @@ def predictive(count, *, is_whole):
         "doubt": np.full(11, 0.01),
         "noise": np.append(np.full(8, 0.02), [1, 1, 1]),
         "count": np.full(11, 30.0),
+        "tails": np.linspace(0, 0.1, 11),
         **dict.fromkeys(("evidence", "moved", "wild"), np.zeros(11)),
     }
     facts = dict(rows=50, first=6, highest=20, is_signed=0, has_fractions=1 - is_whole, has_zeros=1)

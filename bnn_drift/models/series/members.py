@@ -25,14 +25,13 @@ _RANGES = {
     "short cycle's steps": (-2.3, -0.3, 1),
     "long cycle's steps": (-4, -2, 1),
     "effects": (0, 3, 1),
-    "effects' steps": (-6, -2, 1),
+    "effects' steps": (-6, -3.5, 1),
     "lags": (-1.7, -1.7, 0.75),
-    "hidden steps": (-6, -3, 1),
+    "hidden steps": (-6, -4, 1),
     "output": (0.5, 2.7, 0.75),
-    "output's steps": (-5, -2, 1),
+    "output's steps": (-5.5, -3.5, 1),
     "slots": (-2.5, -0.5, 0.8),
     "categories": (-1, 1.5, 1),
-    "tails": (0, 0, 1),
     "memory": (0.9, 1.8, 1),
     "loudness": (0, 0, 1),
 }
@@ -45,7 +44,7 @@ _FINE_RANGES = _RANGES | {
     "slope's decay": (-4.5, -1, 1),
     "slope's steps": (-8.5, -2.3, 1),
     "lags": (-1.5, -1.5, 1),
-    "memory": (1.1, 2.1, 1),
+    "memory": (1.3, 2.2, 1),
 }
 _UNPROVEN_YEAR = -5.0
 """In a first year, a yearly cycle fits any trend, and would forecast that the trend turns back."""
@@ -58,7 +57,7 @@ class Members(NamedTuple):
     power: Any
     """That of the warp."""
     tails: Any
-    """The probability of a row with larger disturbances."""
+    """The first guess at the share of rows with larger disturbances. If it is 0, it stays so."""
     white: Any
     """The variance of the noise that does not last."""
     damping: Any
@@ -111,7 +110,7 @@ def choose_members(
         Kind.SHORT_CYCLE: (short, own["short cycle's steps"] / period * np.minimum(short, 1)),
         Kind.LONG_CYCLE: (long, own["long cycle's steps"] / 365 * long),
         Kind.EFFECT: (own["effects"], own["effects' steps"]),
-        Kind.LAG: (own["lags"], 1e-5 * (own["lags"] > 0)),
+        Kind.LAG: (own["lags"], 3e-6 * (own["lags"] > 0)),
         Kind.HIDDEN: (ones, own["hidden steps"]),
         Kind.OUTPUT: (own["output"], own["output's steps"] * (own["output"] > 0)),
         Kind.SLOT: (own["slots"], 0.03 * own["slots"]),
@@ -123,7 +122,7 @@ def choose_members(
     amounts = Members(
         log_prior=_UNPROVEN_YEAR * (long > 0),
         power=among("power", powers),
-        tails=among("tails", (0.005, 0.005, 0.1, 0.4)) * has_tails,
+        tails=0.04 * ones * has_tails,
         white=1 / total,
         damping=1 - own["slope's decay"],
         persistence=persistence,
