@@ -18,7 +18,7 @@ _JOINT_CATEGORIES = 8
 _HOLIDAY_FEATURES = 4
 """A holiday, the day before one, the day after one, and one at a weekend."""
 _HOLIDAY_NAMES, _MOST_PHASES, _MOST_STATES = 48, 1500, 200_000
-_NUMBERS, _FEW_MEMBERS = 100_000, 16
+_NUMBERS, _FEW_MEMBERS = 100_000, 18
 """About how many numbers the members of a series hold together, and the fewest worth having."""
 _POWERS = {
     "student_t": (1,),
@@ -46,8 +46,8 @@ class _Richness(NamedTuple):
 
 _RICHNESS = {
     "full": _Richness(400, 48, 53, _MOST_PHASES),
-    "low_rank": _Richness(32, 16, 12, 60),
-    "diagonal": _Richness(12, 8, 12, 32),
+    "low_rank": _Richness(32, 18, 12, 60),
+    "diagonal": _Richness(12, 9, 12, 32),
 }
 
 
@@ -91,7 +91,7 @@ class Design:
                 f"{_MOST_STATES:,}: use smaller --hidden layers"
             )
         numbers = structure.joint**2 + 8 * structure.size + 2 * len(structure.slot_kinds)
-        count = max(_NUMBERS // numbers, _FEW_MEMBERS if numbers < _NUMBERS / 2 else 6)
+        count = max(_NUMBERS // numbers, _FEW_MEMBERS if numbers < _NUMBERS / 2 else 9)
         members = series.choose_members(
             min(count, richness.members),
             period=next(iter(steps.values()), 1),

@@ -9,15 +9,14 @@ from bnn_drift.models.series.structure import Kind
 
 ZERO_MEMBERS = 3
 """The last members say whether a target is 0. The others say how large it is, if it is not."""
-POWERS = (0, 1 / 3, 0, 1, 0.5, 0, 1, 1)
+POWERS = (0, 1, 0.4)
 
 # The lowest and the highest power of ten, and the share of the members in which it is not 0.
 _RANGES = {
-    "level's steps": (-3, 0.3, 1),
-    "short cycle": (-1.5, 1.6, 0.92),
-    "power": (0, 0, 1),
+    "level's steps": (-2.5, 0.3, 1),
+    "short cycle": (-1.5, 1.3, 0.85),
     "transient's steps": (-1.5, 1.5, 0.5),
-    "long cycle": (0, 2.3, 0.6),
+    "long cycle": (0, 2.3, 1),
     "slope": (-3, -0.7, 0.85),
     "slope's decay": (-2.5, -1.1, 1),
     "transient's decay": (-0.3, -1.5, 1),
@@ -26,14 +25,14 @@ _RANGES = {
     "long cycle's steps": (-4, -2, 1),
     "effects": (0, 3, 1),
     "effects' steps": (-6, -3.5, 1),
-    "lags": (-1.7, -1.7, 0.75),
+    "lags": (-2, -2, 0.5),
     "hidden steps": (-6, -4, 1),
     "output": (0.5, 2.7, 0.75),
     "output's steps": (-5.5, -3.5, 1),
     "slots": (-2.5, -0.5, 0.8),
     "categories": (-1, 1.5, 1),
     "memory": (0.9, 1.8, 1),
-    "loudness": (0, 0, 1),
+    "loudness": (-2.3, -1.6, 0.3),
 }
 # A series of days or hours is longer, so slower movements matter and more can be learned.
 _FINE_RANGES = _RANGES | {
@@ -45,6 +44,26 @@ _FINE_RANGES = _RANGES | {
     "slope's steps": (-8.5, -2.3, 1),
     "lags": (-1.5, -1.5, 1),
     "memory": (1.3, 2.2, 1),
+    "loudness": (-2.3, -1.6, 0.8),
+}
+# Each warp also has a steady member, with and without a year, which chance might not give it.
+_STEADY = {
+    "level's steps": 1e-3,
+    "short cycle": 10,
+    "transient's steps": 0.03,
+    "long cycle": 10,
+    "slope": 0.03,
+    "slope's decay": 1e-4,
+    "slope's steps": 1e-7,
+    "short cycle's steps": 0.01,
+    "long cycle's steps": 3e-4,
+    "effects": 300,
+    "effects' steps": 1e-5,
+    "lags": 0.01,
+    "output": 0,
+    "slots": 0.01,
+    "memory": 120,
+    "loudness": 0,
 }
 _UNPROVEN_YEAR = -5.0
 """In a first year, a yearly cycle fits any trend, and would forecast that the trend turns back."""
@@ -96,12 +115,15 @@ def choose_members(
         name: 10 ** (low + (high - low) * levels[name] / share) * (levels[name] < share)
         for name, (low, high, share) in ranges.items()
     }
-
-    def among(name: str, values: Sequence[float]) -> np.ndarray:
-        return np.array(values, float)[(levels[name] * len(values)).astype(int)]
+    turn = np.arange(count) // len(POWERS)
+    for name, value in _STEADY.items():
+        own[name][turn < 2 * is_fine] = value
 
     transient, persistence = own["transient's steps"] * has_transient, 1 - own["transient's decay"]
-    total, long = 1 + own["level's steps"] + transient, own["long cycle"] * has_long_cycle
+    total, long = (
+        1 + own["level's steps"] + transient,
+        own["long cycle"] * (turn % 2) * has_long_cycle,
+    )
     short, ones = own["short cycle"], np.ones(count)
     variances = {
         Kind.LEVEL: (1e4 * ones, own["level's steps"] / total),
@@ -121,7 +143,7 @@ def choose_members(
     prior, drift = np.array([variances[kind] for kind in Kind]).transpose(1, 2, 0)
     amounts = Members(
         log_prior=_UNPROVEN_YEAR * (long > 0),
-        power=among("power", powers),
+        power=np.resize(np.array(powers, float), count),
         tails=0.04 * ones * has_tails,
         white=1 / total,
         damping=1 - own["slope's decay"],
@@ -131,7 +153,7 @@ def choose_members(
         jumps=ones,
         tunes=ones * (1.3 if is_fine else 0.7),
         memory=own["memory"],
-        loudness_rate=among("loudness", (0, 0.02, 0.007)),
+        loudness_rate=own["loudness"],
     )
     return Members(*map(np.concatenate, zip(amounts, _of_zeros(), strict=True)))
 
