@@ -213,5 +213,5 @@ def _shapes(
 
 def _usual_lags(steps: dict[str, int]) -> list[int]:
     seasonal = [count for count in steps.values() if count <= 1008 and count != 365]
-    near = [own + shift for own in seasonal for shift in (0, 1, -1)[: 2 + (own > 20)]]
-    return sorted({1, 2, 3, *near, *(2 * own for own in seasonal[:1])})
+    near = [own + shift for own in seasonal for shift in (0, 1, 2, -1)[: 2 + 2 * (own > 20)]]
+    return sorted({1, 2, 3, *near, *(2 * own + shift for own in seasonal for shift in (0, 1))})

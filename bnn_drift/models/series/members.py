@@ -36,13 +36,15 @@ _RANGES = {
 }
 # A series of days or hours is longer, so slower movements matter and more can be learned.
 _FINE_RANGES = _RANGES | {
-    "level's steps": (-4, 0.5, 1),
+    "level's steps": (-3, 1.5, 1),
     "short cycle": (-1, 1.7, 0.92),
     "transient's steps": (-2, 1.5, 0.8),
     "slope": (-3.5, -0.5, 0.9),
-    "slope's decay": (-4.5, -1, 1),
-    "slope's steps": (-8.5, -2.3, 1),
+    "slope's decay": (-3.5, -0.3, 1),
+    "slope's steps": (-7, -1, 1),
+    "short cycle's steps": (-3, -0.6, 1),
     "lags": (-1.5, -1.5, 1),
+    "slots": (-3.3, -0.8, 0.7),
     "memory": (1.3, 2.2, 1),
     "loudness": (-2.3, -1.6, 0.8),
 }
