@@ -24,6 +24,7 @@ class Columns(NamedTuple):
     count: Any
     origin: Any
     """The value at which it has no effect: its first, or 0 for a flag."""
+    last: Any
     reach: Any
     """Its greatest distance from there, which is the unit of its effect."""
     mean: Any
@@ -173,7 +174,7 @@ def _shapes(structure: series.Structure, members: int) -> Belief:
         **dict.fromkeys(Seen._fields[: Seen._fields.index("stamps")], ()),
         stamps=(memory,),
         slots=(len(structure.tables),),
-        columns=Columns(*[(structure.features,)] * 6),
+        columns=Columns(*[(structure.features,)] * len(Columns._fields)),
     )
     return Belief(seen, jax.tree.map(lambda shape: (members, *shape), guess, is_leaf=_is_shape))
 

@@ -9,6 +9,7 @@ from bnn_drift._series.belief import Columns
 
 _FARTHEST, _MOST_DEVIATIONS = 20.0, 5.0
 """In reaches, and in standard deviations. A sentinel must not become the unit."""
+_EARLY, _TINY = 8, 500
 
 
 def _distance(columns: Columns, features: jax.Array) -> jax.Array:
@@ -37,13 +38,17 @@ def scaled(columns: Columns, features: jax.Array) -> jax.Array:
 
 
 def updated(columns: Columns, features: jax.Array) -> Columns:
-    is_known = ~jnp.isnan(features)
+    is_known, move = ~jnp.isnan(features), abs(features - columns.last)
+    # A sentinel among the first values would set the unit for good. Tiny moves after it show that.
+    is_anew = (columns.count <= _EARLY) & (move > 0) & (_TINY * move < columns.reach)
+    columns = jax.tree.map(lambda own: own * ~is_anew, columns)
     start = jnp.where(abs(features) == 1, 0, features)
     origin = jnp.where(is_known & (columns.count == 0), start, columns.origin)
     columns = columns._replace(origin=origin, count=columns.count + is_known)
     distance, rate = _distance(columns, features), is_known / jnp.maximum(columns.count, 1)
     error = distance - columns.mean
     return columns._replace(
+        last=jnp.where(is_known, features, columns.last),
         reach=jnp.maximum(columns.reach, abs(distance)),
         mean=columns.mean + rate * error,
         variance=(1 - rate) * (columns.variance + rate * error**2),

@@ -13,6 +13,8 @@ from bnn_drift.models import series
 
 _TEMPER = 0.6
 """The power on the evidence. It is below 1 since no member is true, and averages forecast best."""
+_UNLIKELY = 1e-3
+"""With little noise all the warps fit, and then the series is called real."""
 _GOLDEN = (5**0.5 - 1) / 2
 _AMOUNTS, _ZEROS = slice(-series.ZERO_MEMBERS), slice(-series.ZERO_MEMBERS, None)
 
@@ -30,7 +32,7 @@ def likelihood_of(members: series.Members, beliefs: Belief) -> str | None:
     choices = {
         "mostly zeros": zeros > 0.5,
         "counts": seen.has_fractions + seen.is_signed == 0,
-        "positive and skewed": weights @ members.power[_AMOUNTS] < 0.5,
+        "positive and skewed": weights @ (members.power[_AMOUNTS] == 1) < _UNLIKELY,
     }
     found = np.select(list(choices.values()), list(choices), "real")[seen.rows > 0]
     names, counts = np.unique(found, return_counts=True)

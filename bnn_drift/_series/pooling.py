@@ -10,7 +10,7 @@ from bnn_drift._series.mixture import weights_of
 from bnn_drift.models import series
 from bnn_drift.models.series import Kind
 
-_FEWEST, _MOST = 2, 2000
+_FEWEST, _MOST_NUMBERS = 2, 20_000_000
 _NOISE_ROWS, _YOUNG = 2, 10
 """The others' noise counts as so many rows, in a series with fewer than so many."""
 _SHARED = {Kind.SLOPE: np.inf, Kind.SHORT_CYCLE: 24, Kind.LONG_CYCLE: 400, Kind.EFFECT: np.inf}
@@ -52,7 +52,7 @@ def population(
     """From an even sample of the series that have varied, if there are several."""
     if len(beliefs) < _FEWEST:
         return None
-    sample = np.stack(beliefs[:: -(-len(beliefs) // _MOST)])
+    sample = np.stack(beliefs[:: 1 + len(beliefs) * len(beliefs[0]) // _MOST_NUMBERS])
     count, joint = len(members.power), structure.joint
     sample = sample[unpack(structure, count, sample, whole=False).guess.count[:, 0] > 0]
     if len(sample) < _FEWEST:

@@ -93,7 +93,7 @@ def _drifted(
     mean, variance = jnp.append(guess.mean, effects), jnp.append(guess.variance, doubts)
 
     # An effect follows its feature into a larger unit, but gets no wider than its prior.
-    growth = jnp.where(seen.columns.reach > 0, now.columns.reach / seen.columns.reach, 1)
+    growth = jnp.where(seen.columns.reach > 0, now.columns.reach / seen.columns.reach, 1).clip(1)
     present = jnp.append(jnp.diagonal(guess.covariance), variance)[structure.places["effects"]]
     wider = jnp.clip(jnp.sqrt(member.prior[Kind.EFFECT] / (present + 1e-300)), 1, growth)
     kept = spread(motion.kept, "level", 1)
@@ -150,12 +150,14 @@ def _member_step(
     error = jnp.where(learns, (y - value) / scale, of_zeros * is_known * side * pull * deviation)
     rounding = jnp.where(learns & (now.has_fractions == 0), slope**2 / 12 / guess.noise, 0)
 
-    # A feature that is always on cannot be told from the level, so only a rare one jumps.
+    # A feature that is always on cannot be told from the level, so only a rare one jumps alone.
     may_jump = np.isin(kinds, _JUMPING) * is_new + level * member.jumps
     may_jump += spread((1 - now.columns.busy) ** 4, "effects")
     alarms = jnp.append(guess.alarms, guess.table[row.slots, 1])
     excess = functools.partial(surprises.excess, error, count=guess.count + 1e9 * of_zeros)
     jumps = may_jump * surprises.jumps(jnp.sign(h) * excess(doubt + noise), alarms / scale)
+    running = surprises.jumps(abs(excess(doubt + noise)), abs(alarms[0]) / scale)
+    jumps += member.restarts * running * (spread(3 * now.columns.busy, "effects") + level)
     settled, is_judged = doubt + jumps @ h**2, learns & (guess.count > 0)
     # A jump of the level raises the alarm of the step and of the span in which it came.
     has_jumped, is_span = jumps[0] > 0, kinds == Kind.SPAN
@@ -207,7 +209,7 @@ def _member_step(
     later = Guess(
         evidence=guess.evidence * jnp.where(is_known, _EVIDENCE_KEPT, 1)
         + jnp.where(of_zeros, is_known * log_chance, score),
-        noise=jnp.maximum(guess.noise * jnp.maximum(ratio, rounding / 4), 1e-18 * (1 + value**2)),
+        noise=jnp.maximum(guess.noise * jnp.maximum(ratio, rounding / 100), 1e-18 * (1 + value**2)),
         count=count,
         tails=jnp.clip(tails, member.tails / 8, 0.5),
         surprise=jnp.where(learns, surprise * guess.noise, guess.surprise),

@@ -15,7 +15,7 @@ from bnn_drift.models import series
 from bnn_drift.models.series import CORE, Kind
 
 _KEPT, _LEAST, _MOST, _MOST_FOR_A_DECAY = 0.998, -6.0, 12.0, 5.0
-_FASTEST = {Kind.SHORT_CYCLE: 0.1, Kind.LONG_CYCLE: 0.01, Kind.EFFECT: 0.003}
+_FASTEST = {Kind.SHORT_CYCLE: 0.1, Kind.LONG_CYCLE: 0.01, Kind.EFFECT: 0.01}
 _FASTEST |= {Kind.LAG: 1e-4, Kind.HIDDEN: 1e-3, Kind.OUTPUT: 3e-3}
 """A part that moved faster would only stand in for the level."""
 

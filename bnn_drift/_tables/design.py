@@ -47,7 +47,7 @@ class _Richness(NamedTuple):
 _RICHNESS = {
     "full": _Richness(400, 48, 53, _MOST_PHASES),
     "low_rank": _Richness(32, 18, 12, 60),
-    "diagonal": _Richness(12, 9, 12, 32),
+    "diagonal": _Richness(12, 6, 12, 32),
 }
 
 

@@ -22,6 +22,7 @@ def as_filter(predictor: Predictor) -> tuple[Filter, State]:
         return predictor.flt, predictor.caught_up()
     found = draw_present(predictor, [0], _DRAWS_FOR_A_STATE)
     draws = {name: own[:, 0] for name, own in found.items() if name != "slope"}
+    draws["noise"] = np.maximum(draws["noise"], 1e-20)
     flt = Filter(series.regression(draws))
     return flt, flt.init(jax.random.key(predictor.settings.seed), samples=draws)
 

@@ -20,7 +20,7 @@ from bnn_drift.models import series
 _DRAWS, _FEW_PATHS, _MANY_PATHS, _MANY_ROWS = 199, 200, 1000, 50_000
 _SHOWN, _MOST_SHOWN = 200, 200_000
 """The targets that are kept for figures: of each series, and of all together."""
-_DONORS, _SAMPLED, _ROWS_AT_ONCE = 20, 200, 2048
+_DONORS, _SAMPLED, _ROWS_AT_ONCE = 20, 100, 2048
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -6,14 +6,15 @@ from typing import Any
 import numpy as np
 
 from bnn_drift._reading import Schema
-from bnn_drift._tables import design, network
+from bnn_drift._tables import design, network, seasons
 from bnn_drift._tables.bank import Bank
 from bnn_drift._tables.classifier import Classifier
 from bnn_drift._tables.forecaster import Forecaster
 from bnn_drift._tables.settings import Settings
 
 Predictor = Classifier | Forecaster
-_MOST_SERIES = {"full": 2_000, "low_rank": 20_000}
+_MOST_SERIES = {"full": 300, "low_rank": 5_000}
+_MOST_MONTHLY_SERIES = _MOST_SERIES | {"full": 3_000}
 _FEWEST_UNITS, _MOST_UNITS, _WEIGHTS, _WIDEST = 4, 8, 160, 90
 
 
@@ -30,7 +31,9 @@ def choose_settings(schema: Schema, given: dict[str, Any]) -> Settings:
     """Fill in what the user left open, from the table's columns and its number of series."""
     if schema.classes:
         return network.choose_settings(schema, given)
-    fits = (name for name, most in _MOST_SERIES.items() if len(schema.series) <= most)
+    is_coarse = schema.dated and (schema.time_step or 0) > 20 * seasons.DAY
+    limits = _MOST_MONTHLY_SERIES if is_coarse else _MOST_SERIES
+    fits = (name for name, most in limits.items() if len(schema.series) <= most)
     usual: dict[str, Any] = {
         "likelihood": "auto",
         "hidden": [],

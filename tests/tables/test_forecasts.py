@@ -116,6 +116,23 @@ def test_a_diagonal_covariance_learns_the_week_and_many_categories():
     assert abs(found.prediction - usual[-28:]).mean() < 1
 
 
+@pytest.mark.parametrize("row", [0, 1, 100])
+def test_a_sentinel_in_a_feature_does_no_lasting_harm(row):
+    x = noise(1)[:300]
+    _, found = forecast(
+        daily(100 + 10 * x + noise()[:300], x=np.where(ROW[:300] == row, -9999, x)), 28
+    )
+    assert abs(found.prediction - 100 - 10 * x[-28:]).mean() < 0.5
+
+
+@pytest.mark.parametrize("age", [250, 1200])
+def test_an_effect_that_changes_sign_is_followed(age):
+    x = noise(1)
+    usual = 100 + 10 * x * np.where(ROW < age, 1, -1)
+    found = bd.Learner("y", time="day").run(daily(usual + noise(), x=x))
+    assert abs(found.prediction - usual)[age + 10 : age + 60].mean() < 1
+
+
 def test_a_few_whole_numbers_with_times_are_counts():
     learner = bd.Learner("y", time="day")
     table = daily(np.append(np.random.default_rng(0).poisson(1, 120).clip(0, 3), 4))

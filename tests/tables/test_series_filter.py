@@ -32,7 +32,7 @@ def plain():
     own = members()
     own.prior[0, :6], own.drift[0, :6] = (9, 0.3, 0.6, 2, 0, 4), (0.2, 0.05, 0.3, 0.02, 0, 0.01)
     own.damping[0], own.persistence[0], own.white[0], own.memory[0] = 0.9, 0.7, 0.5, 1e3
-    own.tunes[:] = own.jumps[:] = own.loudness_rate[:] = 0
+    own.tunes[:] = own.jumps[:] = own.restarts[:] = own.loudness_rate[:] = 0
     return own
 
 

@@ -24,7 +24,7 @@ _RANGES = {
     "short cycle's steps": (-2.3, -0.3, 1),
     "long cycle's steps": (-4, -2, 1),
     "effects": (0, 3, 1),
-    "effects' steps": (-6, -3.5, 1),
+    "effects' steps": (-6, -2.5, 1),
     "lags": (-2, -2, 0.5),
     "hidden steps": (-6, -4, 1),
     "output": (0.5, 2.7, 0.75),
@@ -89,6 +89,8 @@ class Members(NamedTuple):
     """Of shape (members, kinds): the first variance, and what a step adds to it."""
     jumps: Any
     """1 if the level can jump."""
+    restarts: Any
+    """1 if any two surprises running also make it doubt the effects of all features."""
     tunes: Any
     """The size of the steps that it takes on its own rates."""
     memory: Any
@@ -153,6 +155,7 @@ def choose_members(
         prior=prior,
         drift=drift,
         jumps=ones,
+        restarts=(np.arange(count) + turn // 2) % 2 * ones,
         tunes=ones * (1.3 if is_fine else 0.7),
         memory=own["memory"],
         loudness_rate=own["loudness"],
@@ -167,6 +170,7 @@ def with_fixed_drift(members: Members, variance: float, *, jumps: bool) -> Membe
     return members._replace(
         drift=drift,
         jumps=members.jumps * jumps,
+        restarts=members.restarts * jumps,
         tunes=members.tunes * (variance == 0),
         memory=np.maximum(members.memory, 500 * (variance == 0)),
     )
@@ -179,7 +183,7 @@ def _of_zeros() -> Members:
     prior[:, Kind.SHORT_CYCLE], prior[:, Kind.LONG_CYCLE] = (0.02, 1, 0.3), (0, 0.1, 0)
     prior[:, Kind.EFFECT] = 0.3, 4, 1
     return Members(
-        **dict.fromkeys(("log_prior", "tails", "tunes", "loudness_rate"), 0 * ones),
+        **dict.fromkeys(("log_prior", "tails", "restarts", "tunes", "loudness_rate"), 0 * ones),
         **dict.fromkeys(("power", "white", "jumps", "memory"), ones),
         **dict.fromkeys(("damping", "persistence"), ones / 2),
         prior=prior,
