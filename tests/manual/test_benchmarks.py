@@ -25,6 +25,7 @@ from benchmarks import (
 )
 from benchmarks._table import Table
 from benchmarks.continual import __main__ as continual
+from benchmarks.forecasts import __main__ as forecasts
 from benchmarks.hindsight import __main__ as hindsight
 from benchmarks.networks import __main__ as networks
 from benchmarks.ordinary import __main__ as ordinary
@@ -251,6 +252,17 @@ def test_learner_meets_its_aims_on_easy_tables(monkeypatch, tmp_path, fixed_race
     assert verdicts(classes) == ["yes"] * 2, classes
     assert all(float(loss) < np.log(2) for loss in classes[0][2:6])
     assert results(run("speed")) == [("2.000", "NO")]
+
+
+def test_forecasts_are_scored_by_the_scaled_quantile_loss(monkeypatch, tmp_path, command):
+    deciles, past = np.tile(np.arange(1.0, 10), (2, 1)), np.array([0, 0, 2, 6.0])
+    # For a target of 5, the pinball losses are 0.4, 0.6, 0.6 and 0.4 on either side.
+    loss = forecasts.methods.scaled_quantile_loss(deciles, np.array([5, 5.0]), past, 2)
+    assert loss == pytest.approx(2 * 4 / 9 / 4)
+    monkeypatch.setattr(forecasts, "PANELS", [7])
+    (row,) = command(forecasts, "--data", tmp_path, "--only", "scale")
+    assert row[:2] == ["7", "full"]
+    assert 0.8 < float(row[5]) < 2
 
 
 def test_the_uci_score_is_in_the_targets_units(tmp_path):

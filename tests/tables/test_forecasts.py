@@ -128,7 +128,7 @@ def test_a_sentinel_in_a_feature_does_no_lasting_harm(row):
 @pytest.mark.parametrize("age", [250, 1200])
 def test_an_effect_that_changes_sign_is_followed(age):
     x = noise(1)
-    usual = 100 + 10 * x * np.where(ROW < age, 1, -1)
+    usual = 100 + 10 * x * np.where(age > ROW, 1, -1)
     found = bd.Learner("y", time="day").run(daily(usual + noise(), x=x))
     assert abs(found.prediction - usual)[age + 10 : age + 60].mean() < 1
 
