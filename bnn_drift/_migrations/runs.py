@@ -138,7 +138,7 @@ def _with_todays_past(run: _Data, state: _Data) -> _Data:
     parts = [np.insert(own[:, kept], 0, code, axis=1) for code, own in enumerate(series)]
     past["entries"] = np.vstack([np.zeros((0, 4)), *parts])
     del past["series"]
-    run = run | {"settings": run["settings"] | {"holidays": []}}
+    run = run | {"settings": run["settings"] | {"holidays": [], "magnification": 1.0}}
     if run["schema"]["classes"]:
         return run | {"past": past}
 

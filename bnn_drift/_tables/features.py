@@ -58,7 +58,7 @@ class Encoded:
         return np.concatenate([given, lagged, hints], axis=-1, dtype=np.float32), hints.shape[-1]
 
 
-def given_inputs(
+def _given_inputs(
     standardised: np.ndarray, block: np.ndarray, timing: Timing, schema: Schema, settings: Settings
 ) -> np.ndarray:
     """The numbers, the categories and the calendar."""
@@ -67,7 +67,9 @@ def given_inputs(
     calendar = seasons.calendar(local, timing.spacing, settings.calendar, schema.dated)
     vectors = category_vectors()
     codes = np.where(codes < 0, -1, codes % (len(vectors) - 1))  # a panel can have more series
-    given = np.hstack([standardised, vectors[codes].reshape(len(block), -1), calendar])
+    given = np.hstack(
+        [settings.magnification * standardised, vectors[codes].reshape(len(block), -1), calendar]
+    )
     return given if given.size or settings.lags else np.zeros((len(block), 1))  # a model needs one
 
 
@@ -94,7 +96,7 @@ def encode(
     encoded = Encoded(
         schema=schema,
         settings=settings,
-        given=given_inputs(features.values, block, timing, schema, settings),
+        given=_given_inputs(features.values, block, timing, schema, settings),
         affinities=fits,
         timing=timing,
         memory=memory,

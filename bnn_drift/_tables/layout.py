@@ -27,7 +27,7 @@ _FIELDS = {
     "schema": "target task classes numeric categories ignored missing time dated decimal "
     "date_order group series unspelled percent date_digits latest_time time_step zone",
     "settings": "likelihood hidden drift covariance batch_size time_unit seed lags calendar "
-    "holidays horizon network",
+    "holidays horizon magnification network",
     "scores": "rows bin_width bins calibration recent tame holes",
     "ledger": "run_rows run_checksum file_name file_length file_rows file_checksum openings "
     "open_rows inherited tail targets",

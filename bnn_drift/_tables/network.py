@@ -11,6 +11,8 @@ from bnn_drift._tables.settings import Settings
 
 # For each likelihood: the fewest and the most hidden units, and the weights to spend on them.
 _UNITS = {"bernoulli": (8, 32, 300), "categorical": (16, 16, 0)}
+_FEW_NUMBERS = 3
+"""In so few dimensions, the rows can show a finer boundary than the prior expects."""
 _LARGEST_FULL, _LARGEST_LOW_RANK = 800, 20_000
 
 
@@ -20,6 +22,8 @@ def choose_settings(schema: Schema, given: dict[str, Any]) -> Settings:
     settings = Settings(**{"likelihood": usual, "hidden": [], "covariance": "", **given})
     if settings.likelihood == "auto":
         settings = dataclasses.replace(settings, likelihood=usual)
+    if len(schema.numeric) <= _FEW_NUMBERS:
+        settings = dataclasses.replace(settings, magnification=2.0)
     if "hidden" not in given:
         fewest, most, weights = _UNITS[settings.likelihood]
         units = min(max(weights // (widths(schema, settings)[0] + 2), fewest), most)

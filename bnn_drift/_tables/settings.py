@@ -30,5 +30,7 @@ class Settings:
     calendar: str | list[str] = "auto"
     holidays: str | list[str] = dataclasses.field(default_factory=list)
     horizon: int = 1
+    magnification: float = 1.0
+    """The factor on a classifier's standardised numbers."""
     network: str = "tabular"
     """Of a classifier. Runs of layout 1 have "mlp"."""

@@ -181,6 +181,13 @@ def test_past_labels_are_lags_and_a_class_forecast_fades_to_the_base_rate():
     assert same[0] == pytest.approx(learner.run(future[:1].assign(y=None))[same.name][0], abs=1e-3)
 
 
+def test_few_features_may_have_a_winding_boundary():
+    a, b = np.random.default_rng(0).uniform(-3, 3, (2, 2500))
+    frame = pd.DataFrame({"a": a, "b": b, "y": np.sin(2 * a) * np.sin(2 * b) > 0})
+    late = bd.Learner("y", drift="none", lags=False).run(frame)[-500:]
+    assert (late.prediction == late.target).mean() > 0.8
+
+
 @pytest.mark.parametrize("damage", ["sentinels", "step"])
 def test_scaling_recovers(damage):
     frame, rows = series(0.3 * autoregression(3000, 0)), np.arange(3000)
