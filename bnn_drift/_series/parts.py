@@ -71,12 +71,13 @@ def draw_parts(
         target = np.where(rows.target == 0, np.nan, rows.target)[is_past]
         left = series.warped(target, power, seen.first, np)[0] - np.sum(effects, axis=0)[:, is_past]
         gaps = np.diff(rows.time[is_past], append=seen.time) / rows.spacing[0]
-        level[:, is_past] = _smoothed(left, guess.mean[chosen, 0], gaps, noise, leader)
+        level[:, is_past] = _smoothed(left, level[:, is_past][:, -1:], gaps, noise, leader)
         transient[:, is_past] = 0
     # On a warped scale the parts multiply, so each gets its share of their joint effect.
     total = transient + np.sum(effects, axis=0)
     total = np.where(abs(total) > 1e-6 * noise, total, 1e-6 * noise)
     secant = (unwarped(level + total) - unwarped(level)) / total
+    noise = noise * np.sqrt(members.white + members.drift[:, :CORE].sum(axis=1))[chosen]
     parts = unwarped(level), secant * transient, secant * effects, secant * slope, secant * noise
     return Parts(*(own[..., :count, :] for own in parts))
 

@@ -61,6 +61,7 @@ def step(
         slots=row.slots.astype(float),
         columns=columns.updated(seen.columns, row.features),
     )
+    row = row._replace(features=columns.believable(now.columns, row.features))
     of_zeros = np.arange(len(members.power))[::-1] < series.ZERO_MEMBERS
     each = jax.vmap(functools.partial(_member_step, structure, row, seen, now))
     guess, said = each(members, of_zeros, belief.guess)
@@ -96,7 +97,10 @@ def _drifted(
     growth = jnp.where(seen.columns.reach > 0, now.columns.reach / seen.columns.reach, 1).clip(1)
     present = jnp.append(jnp.diagonal(guess.covariance), variance)[structure.places["effects"]]
     wider = jnp.clip(jnp.sqrt(member.prior[Kind.EFFECT] / (present + 1e-300)), 1, growth)
-    kept = spread(motion.kept, "level", 1)
+    # A column that starts anew takes its effect with it, and moves the origin of the level.
+    is_anew = now.columns.count < seen.columns.count
+    renewed = member.prior[Kind.EFFECT] * (spread(is_anew, "effects") + level * is_anew.any())
+    kept = spread(motion.kept, "level", 1) * ~spread(is_anew, "effects")
     factor = kept * spread(wider, "effects", 1)
     rise = motion.climb * mean[1] + structure.steps_between(guess.table[:, 0], seen.slots, row)
     mean = mean * kept * spread(wider**2 / growth, "effects", 1) + level * rise
@@ -107,7 +111,7 @@ def _drifted(
         factor=factor,
         kernel=structure.kernel,
         rates=gained / structure.widths,
-        diagonal=jnp.pad(factor[joint:] ** 2 * variance + gained[joint:], (joint, 0)),
+        diagonal=renewed + jnp.pad(factor[joint:] ** 2 * variance + gained[joint:], (joint, 0)),
     )
     with_slope = factor[:joint] * guess.covariance[1]
     with_slope += level[:joint] * motion.climb * guess.covariance[1, 1] / 2

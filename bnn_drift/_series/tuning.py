@@ -93,7 +93,8 @@ def updated(
     found += jnp.pad(jnp.stack(of_decays), [(len(masks), 0), (0, 0)]) * (precision > 0)
 
     effect = found @ gradient
-    information = _KEPT * tuning.information + effect**2 * precision
+    # A member that allows for no jump expects its rates to hold, too.
+    information = _KEPT**member.jumps * tuning.information + effect**2 * precision
     change = jnp.clip(member.tunes * effect * error * precision / (information + 1), -0.5, 0.5)
     kinds = structure.kinds[masks.argmax(axis=1)]
     room = np.array([_FASTEST.get(kind, 1e99) for kind in kinds]) / (member.drift[kinds] + 1e-99)

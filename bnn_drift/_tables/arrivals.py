@@ -61,9 +61,11 @@ class Arrivals:
             count, *tied = ties[int(series)]
             inputs, filled = set(known[:, INPUTS].tolist()), self._replaced
             for row in fresh:
-                is_usual = tied[self._new[row, INPUTS] in inputs] >= max(_USUAL_SHARE * count, 2)
+                is_known = self._new[row, INPUTS] in inputs
+                is_usual = tied[is_known] >= max(_USUAL_SHARE * count, 2)
                 has_all = repeats + self._replaced - filled >= len(known)
-                self._place(row, absent, is_further=has_all or (goes_on and is_usual))
+                is_further = has_all or (goes_on and is_usual)
+                self._place(row, absent, is_further=is_further, is_known=is_known)
             begun.add(series)
         if self._replaced:
             note(f"this table takes the place of {self._replaced:,} row(s) that had no target")
@@ -87,12 +89,13 @@ class Arrivals:
                 self._sources[slot] = self._start + row  # a forecast is made again
         return fresh, sorted(s for slots in waiting.values() for s in slots if self._is_blank(s))
 
-    def _place(self, row: int, blanks: list[int], *, is_further: bool) -> None:
+    def _place(self, row: int, blanks: list[int], *, is_further: bool, is_known: bool) -> None:
+        """A row whose features are known fills in only a blank that has them."""
         twins = [slot for slot in blanks if self._held[slot, INPUTS] == self._new[row, INPUTS]]
         if is_further and not twins:
             self._open.append(self._block[row])
             self._sources.append(self._start + row)
-        elif blanks:
+        elif twins or (blanks and not is_known):
             blanks.remove(slot := (twins or blanks)[0])
             self._open[slot], self._sources[slot] = self._block[row], self._start + row
             self._replaced += 1

@@ -212,6 +212,13 @@ def test_a_corrected_last_row_is_refused_although_a_time_once_came_twice(column)
     assert len(learner.run(pd.concat([table[29:30], again]))) == 11  # the refusal's own advice
 
 
+def test_a_corrected_row_does_not_fill_in_a_blank_that_shares_its_time():
+    table = panel(40, "A")
+    table.loc[38, ["day", "y"]] = table.day[39], np.nan
+    with pytest.raises(ValueError, match="cannot be revised"):
+        learner_of(table, table[39:].assign(y=0.0))
+
+
 def test_a_log_with_many_ties_may_be_cut_anywhere():
     table = panel(60, "A")
     table["day"] = table.day.iloc[np.arange(60) // 4].array

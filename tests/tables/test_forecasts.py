@@ -116,7 +116,7 @@ def test_a_diagonal_covariance_learns_the_week_and_many_categories():
     assert abs(found.prediction - usual[-28:]).mean() < 1
 
 
-@pytest.mark.parametrize("row", [0, 1, 100])
+@pytest.mark.parametrize("row", [0, 1, 5, 12, 100])
 def test_a_sentinel_in_a_feature_does_no_lasting_harm(row):
     x = noise(1)[:300]
     _, found = forecast(

@@ -67,6 +67,8 @@ _STEADY = {
     "memory": 120,
     "loudness": 0,
 }
+_STILL = 0.01
+"""What multiplies the rates of the steady member without a year, for a series that holds still."""
 _UNPROVEN_YEAR = -5.0
 """In a first year, a yearly cycle fits any trend, and would forecast that the trend turns back."""
 
@@ -122,6 +124,8 @@ def choose_members(
     turn = np.arange(count) // len(POWERS)
     for name, value in _STEADY.items():
         own[name][turn < 2 * is_fine] = value
+    for name in ("level's steps", "slope's steps", "short cycle's steps"):
+        own[name][turn < is_fine] *= _STILL
 
     transient, persistence = own["transient's steps"] * has_transient, 1 - own["transient's decay"]
     total, long = (
