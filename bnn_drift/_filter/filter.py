@@ -282,7 +282,7 @@ class Filter:
                 )
             delta = jnp.asarray(rate_of(gamma), float)
         gaps = check_gaps(dt, np.shape(dt)[0] if np.ndim(dt) else None)
-        return calls.predict_only(self._spec, state, delta, gaps.sum())
+        return calls.predict_only(self._spec, state, delta, gaps.sum())[0]
 
     def update(
         self, state: State, x: Any, y: Any, *, mask: Any = None, num_samples: int = 0

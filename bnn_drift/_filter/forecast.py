@@ -7,6 +7,7 @@ import jax.numpy as jnp
 
 from bnn_drift._filter.ahead import map_outputs, total_variances
 from bnn_drift._filter.draws import Draw, map_draws, targets_ahead
+from bnn_drift._filter.live import live
 from bnn_drift._filter.members import each
 from bnn_drift._filter.posterior import choose_members
 from bnn_drift._filter.results import Moments
@@ -19,7 +20,7 @@ from bnn_drift._util import PyTree, along_rows, key_for, take, where_rows
 from bnn_drift.inference import Calibration
 
 
-@compiled("num_samples", "noise")
+@live(compiled("num_samples", "noise"))
 def forecast(
     spec: Spec,
     key: jax.Array,
@@ -49,7 +50,7 @@ def forecast(
     return jax.vmap(where_rows)(defers, still, found)
 
 
-@compiled()
+@live(compiled())
 def moments(spec: Spec, state: State, x: PyTree, dt: jax.Array) -> Moments:
     model = spec.model
 

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
+from bnn_drift._filter.live import live
 from bnn_drift._filter.results import Posterior
 from bnn_drift._filter.spec import Spec, compiled
 from bnn_drift._filter.state import State
@@ -135,7 +136,7 @@ def prior_belief(spec: Spec, state: State) -> Gaussian:
     return Diagonal(mean=prior.mean, variance=variance)
 
 
-@compiled()
+@live(compiled())
 def posterior(spec: Spec, state: State, member: Any) -> Posterior:
     bank = bank_of(spec, state, member)
     belief, (mean, scale) = bank.collapsed(), site_moments(spec.model, bank, site_names(spec.model))
@@ -157,7 +158,7 @@ def samplers_of(model: Model, beliefs: Gaussian) -> tuple[Sampler, Ridge]:
     return jax.vmap(lambda belief: (belief.sampler(), Ridge.of(model, belief)))(beliefs)
 
 
-@compiled("num_samples", "calibrated")
+@live(compiled("num_samples", "calibrated"))
 def sample(
     spec: Spec, key: jax.Array, state: State, member: Any, num_samples: int, calibrated: bool
 ) -> Sites:

@@ -116,6 +116,11 @@ class Spec:
     def without_model(self) -> "Spec":
         return dataclasses.replace(self, model=cast(Model, None))
 
+    @functools.cached_property
+    def token(self) -> object:
+        """It marks the states that this spec has made, without keeping the model alive."""
+        return object()
+
     def prior(self, mean: Sites, member: Any) -> Prior:
         """The kernel's stationary law, for one member."""
         scales = {name: self.prior_scale * own for name, own in self.model.prior_scale().items()}

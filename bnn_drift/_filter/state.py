@@ -1,6 +1,7 @@
 """What a filter carries from step to step."""
 
 import dataclasses
+from typing import Any
 
 import jax
 
@@ -8,7 +9,7 @@ from bnn_drift._filter.early import EarlyRows
 from bnn_drift._filter.reservoir import Reservoir
 from bnn_drift._filter.signature import Signature
 from bnn_drift._math import Gaussian
-from bnn_drift._util import PyTree, Sites, pytree, static
+from bnn_drift._util import Packed, PyTree, Sites, pytree, static
 from bnn_drift.drift import Units
 from bnn_drift.inference import Calibration, Carry
 
@@ -38,6 +39,25 @@ class State:
 
     def __repr__(self) -> str:
         return f"State(after {self._step} step(s))"
+
+    @classmethod
+    def _of_packed(cls, packed: Packed, maker: object) -> "State":
+        """One whose fields are unpacked only when asked for. `maker` is its spec's token."""
+        state = object.__new__(cls)
+        vars(state).update(_packed=packed, _maker=maker)
+        return state
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self.__dataclass_fields__ or "_packed" not in vars(self):
+            raise AttributeError(f"'State' object has no attribute {name!r}")
+        vars(self).update(vars(self._packed.tree()))
+        return vars(self)[name]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.__dataclass_fields__}
+
+    def _pack(self) -> Packed:
+        return vars(self).setdefault("_packed", Packed.of(self))
 
     def _members(self) -> PyTree:
         """All that makes a member's belief what it is, whatever its rule."""

@@ -73,6 +73,15 @@ def check_one_state(state: State) -> None:
 
 def check_state(spec: Spec, state: State, member: int | None = None) -> None:
     """That this filter can read the state, and has the member."""
+    if getattr(state, "_maker", None) is not spec.token:
+        _check_layout(spec, state)
+    if member is not None and not is_traced(member):
+        checks.count("member", np.asarray(member)[()], -spec.members)
+        if member >= spec.members:
+            raise ValueError(f"member must be below {spec.members}, the number of members")
+
+
+def _check_layout(spec: Spec, state: State) -> None:
     check_one_state(state)
     if (
         not spec.inference.form.holds(state._belief)
@@ -86,10 +95,6 @@ def check_state(spec: Spec, state: State, member: int | None = None) -> None:
             "state comes from a different filter: its sites, drift rules, covariance or memory "
             f"differ. {_REMEDY}"
         )
-    if member is not None and not is_traced(member):
-        checks.count("member", np.asarray(member)[()], -spec.members)
-        if member >= spec.members:
-            raise ValueError(f"member must be below {spec.members}, the number of members")
 
 
 def check_carry(held: PyTree, init: Callable[[Any], PyTree], argument: Any, owner: str) -> None:

@@ -12,8 +12,12 @@ from bnn_drift._series.panel import advance
 from bnn_drift._series.parts import Groups, Parts, draw_parts
 from bnn_drift._series.paths import draw_paths
 from bnn_drift._series.pooling import population
+from bnn_drift._series.single import Single
+from bnn_drift._series.step import Said
 
 __all__ = [
+    "Said",
+    "Single",
     "Groups",
     "Mixture",
     "Parts",

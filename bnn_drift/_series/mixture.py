@@ -88,9 +88,14 @@ class Mixture:
 
     def median(self) -> np.ndarray:
         """The members' medians, averaged."""
-        every = np.broadcast_to(np.arange(self.weights.shape[1]), self.weights.shape)
-        weights = np.maximum(self.weights - 1e-3, 0)  # a hopeless member may say anything
-        found = weights * np.nan_to_num(self._quantiles(every, np.array([0.5]), False))
+        said, weights = self.said, np.maximum(self.weights - 1e-3, 0)
+        if (said.has_zeros + (said.first == 0)).any():
+            every = np.broadcast_to(np.arange(weights.shape[1]), weights.shape)
+            each = self._quantiles(every, np.array([0.5]), False)
+        else:  # no zero takes a share of the levels
+            each = self._unwarped(said.mean[:, _AMOUNTS], self.members.power[_AMOUNTS])
+            each = series.observed(each, said.is_signed[:, None], False, np)
+        found = weights * np.nan_to_num(each)  # a hopeless member may say anything
         return np.where(self.said.rows > 0, found.sum(axis=1) / weights.sum(axis=1), np.nan)
 
     def draws(self, count: int) -> np.ndarray:

@@ -183,13 +183,11 @@ def _member_step(
     mean += moved + level * (moved @ is_step)
     removed = with_all * jnp.sqrt(precision * jnp.where(of_zeros, is_known * lost, 1))
     # What the lags foresaw was a disturbance too, and lasts as far as one does.
-    echo, lasting, of_lags = (
-        lagged @ mean[structure.places["lags"]],
-        with_shocks / noise,
-        h * is_lag,
-    )
-    with_echo = covariance.times(of_lags) - removed * (removed @ of_lags)
-    covariance = covariance.plus(lasting, with_echo + lasting * (with_echo @ of_lags) / 2)
+    echo, lasting = lagged @ mean[structure.places["lags"]], with_shocks / noise
+    if structure.lags:
+        of_lags = h * is_lag
+        with_echo = covariance.times(of_lags) - removed * (removed @ of_lags)
+        covariance = covariance.plus(lasting, with_echo + lasting * (with_echo @ of_lags) / 2)
     covariance = covariance.plus(level, loud * (1 + larger) * swerve)
     joint, variance = covariance.settled(jumps + shocks * (1 + larger), removed)
     mean += lasting * echo

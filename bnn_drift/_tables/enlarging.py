@@ -12,18 +12,18 @@ from bnn_drift._tables.categories import CATEGORY_WIDTH
 from bnn_drift._tables.classifier import Classifier
 from bnn_drift._tables.design import Design
 from bnn_drift._tables.features import widths
-from bnn_drift._tables.forecaster import Forecaster
-from bnn_drift._tables.predictor import Predictor
+from bnn_drift._tables.row_forecaster import RowForecaster
 from bnn_drift.streams import standardize
 
 
-def enlarged(old: Any, new: Any) -> Predictor:
+def enlarged(old: Any, new: Any) -> Classifier | RowForecaster:
     """`new` has learned nothing. It has the hidden layers of `old`, and its columns come first."""
     return (_classifier if isinstance(old, Classifier) else _forecaster)(old, new)
 
 
-def _forecaster(old: Forecaster, new: Forecaster) -> Forecaster:
-    (structure, members), design = old.bank.model, Design.choose(new.schema, new.settings, 1.0)
+def _forecaster(old: RowForecaster, new: RowForecaster) -> RowForecaster:
+    bank = old.caught_up()
+    (structure, members), design = bank.model, Design.choose(new.schema, new.settings, 1.0)
     before, after = len(old.schema.categories), len(new.schema.categories)
     features = np.arange(structure.features)
     features[len(old.schema.numeric) :] += len(new.schema.numeric) - len(old.schema.numeric)
@@ -32,10 +32,11 @@ def _forecaster(old: Forecaster, new: Forecaster) -> Forecaster:
     if len(turn):
         last = larger.tables[-1]._replace(size=int(slots.max()))
         larger = dataclasses.replace(larger, tables=(*larger.tables[:-1], last))
-    belief = with_more_features(structure, larger, members, old.bank.beliefs[0], features, slots)
+    belief = with_more_features(structure, larger, members, bank.beliefs[0], features, slots)
     design = dataclasses.replace(design, structure=larger, members=members)
-    bank = dataclasses.replace(old.bank, waiting=new.bank.waiting, design=design, beliefs=[belief])
-    return dataclasses.replace(new, bank=bank, past=old.past)
+    nothing = np.zeros((0, new.schema.width))
+    bank = dataclasses.replace(bank, waiting=nothing, design=design, beliefs=[belief])
+    return RowForecaster(new.schema, new.settings, bank)
 
 
 def _classifier(old: Classifier, new: Classifier) -> Classifier:

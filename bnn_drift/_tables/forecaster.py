@@ -63,10 +63,6 @@ class Forecaster:
         later = dataclasses.replace(self, bank=bank, past=past)
         return later, of_rows(block, schema, timing, memory.baselines(schema.dated), said)
 
-    def expect(self, row: np.ndarray) -> np.ndarray:
-        """The next row's prediction."""
-        return self.learn(row[None])[1].prediction[0]
-
     def forecast(self, block: np.ndarray, paths: int = 0) -> Predictions:
         """Predict the rows that come next, whatever their targets. `draws` has `paths` or more."""
         bank, timing, rows = self.facing(block)

@@ -16,12 +16,15 @@ from bnn_drift._reading import (
     UserError,
     in_python,
 )
+from bnn_drift._tables.classifier import Classifier
 from bnn_drift._tables.enlarging import enlarged
 from bnn_drift._tables.plan import roles_for, settings_for
-from bnn_drift._tables.predictor import Predictor, start
+from bnn_drift._tables.predictor import start
+from bnn_drift._tables.row_forecaster import RowForecaster
 from bnn_drift._tables.values import checked
 
 _REPLAYED, _LONGEST_QUEUE, _HEAVIEST = 2000, 256, 1000
+_Predictor = Classifier | RowForecaster
 _Row = tuple[float, dict[Hashable, Any]]
 """A target, and the features that have a value: floats, or else text."""
 
@@ -43,7 +46,7 @@ class GrowingPredictor:
         self._rows: list[_Row] = []
         self._queued = self._count = 0
         self._random = np.random.default_rng(self._options.get("seed", 0))
-        self._predictor: Predictor | None = None
+        self._predictor: _Predictor | None = None
 
     def learn(self, x: Mapping[Hashable, Any], y: Any, weight: Any = 1) -> None:
         """A row counts `weight` times, and a fraction is the chance that it counts once more."""
@@ -108,7 +111,7 @@ class GrowingPredictor:
             raise UserError(f"Class {y!r} is past the limit of {MAX_CLASSES} classes")
         return classes.setdefault(y, len(classes))
 
-    def _catch_up(self) -> Predictor:
+    def _catch_up(self) -> _Predictor:
         if self._predictor is not None and not self._queued:
             return self._predictor
         predictor, schema, rows = self._predictor, self._schema(), self._rows[-self._queued :]
@@ -121,9 +124,12 @@ class GrowingPredictor:
             self._rows = []
         return self._predictor
 
-    def _start(self, schema: Schema, **kept: Any) -> Predictor:
+    def _start(self, schema: Schema, **kept: Any) -> _Predictor:
         with in_python():
-            return start(schema, settings_for(schema, self._roles, self._options | kept))
+            found = start(schema, settings_for(schema, self._roles, self._options | kept))
+        if isinstance(found, Classifier):
+            return found
+        return RowForecaster(schema, found.settings, found.bank)
 
     def _schema(self) -> Schema:
         classes = 2 if len(self.classes) <= 2 else min(_room(len(self.classes)), MAX_CLASSES)

@@ -11,6 +11,7 @@ from bnn_drift._util.compiling import (
 from bnn_drift._util.files import replacing
 from bnn_drift._util.keys import key_for, normal_like
 from bnn_drift._util.meshes import call_on_any_mesh
+from bnn_drift._util.packing import Packed
 from bnn_drift._util.pytrees import (
     PyTree,
     Sites,
@@ -27,6 +28,7 @@ from bnn_drift._util.pytrees import (
 from bnn_drift._util.values import by_value, reduce_with_code
 
 __all__ = [
+    "Packed",
     "PyTree",
     "Sites",
     "add_up",

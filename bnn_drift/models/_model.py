@@ -96,7 +96,7 @@ class Model:
         dtype = jnp.result_type(float)
         return {name: jax.ShapeDtypeStruct(site.shape, dtype) for name, site in self.sites.items()}
 
-    @property
+    @functools.cached_property
     def size(self) -> int:
         return sum(math.prod(site.shape) for site in self.sites.values())
 

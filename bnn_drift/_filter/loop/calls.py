@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from bnn_drift._filter import revisit
+from bnn_drift._filter.live import live
 from bnn_drift._filter.loop.fused import compiled_whole
 from bnn_drift._filter.members import each
 from bnn_drift._filter.padding import padded, without_padding
@@ -16,7 +17,7 @@ from bnn_drift._filter.state import State
 from bnn_drift._filter.step import predict, report, scores, step
 from bnn_drift._filter.step.gamma import gamma_at_rate, gamma_before
 from bnn_drift._filter.step.rehearse import faded
-from bnn_drift._util import PyTree, padded_size
+from bnn_drift._util import PyTree, is_traced, padded_size
 from bnn_drift.inference import make_batch
 
 
@@ -29,27 +30,30 @@ def take_step(
     spec: Spec, state: State, x: PyTree, y: Any, dt: Any, num_samples: int
 ) -> tuple[State, Info]:
     """A whole step or, if `dt` is None, its second half."""
-    rows = len(y)
-    if padded_size(rows) == rows:
-        following, info = whole_step(spec, rows, state, x, y, dt, num_samples)
-        return revisit.when_due(spec, following), info
-    size, x, y, dt = padded(spec.model, x, y, dt)
-    following, info = whole_step(spec, size, state, x, y, dt, num_samples)
-    return revisit.when_due(spec, following), without_padding(info, rows)
+    size = rows = len(y)
+    if padded_size(rows) != rows:
+        size, x, y, dt = padded(spec.model, x, y, dt)
+    following, info, is_due = whole_step(spec, size, state, x, y, dt, num_samples)
+    if is_due is not None and (is_traced(is_due) or is_due):
+        following = revisit.when_due(spec, following)
+    return following, info if size == rows else without_padding(info, rows)
 
 
-@compiled_whole("num_samples")
+@live(compiled_whole("num_samples"))
 def whole_step(
     spec: Spec, rows: int, state: State, x: PyTree, y: Any, dt: Any, num_samples: int
-) -> tuple[State, Info]:
+) -> tuple[State, Info, jax.Array | None]:
+    """Also says whether the early rows are due, so that nobody need unpack the state to see."""
     batch = make_batch(spec.model, x, y)
     if dt is None:
-        return step.step_without_drift(spec, state, batch, num_samples)
-    return step.step(spec, state, batch, total_gap(dt), num_samples)
+        state, info = step.step_without_drift(spec, state, batch, num_samples)
+    else:
+        state, info = step.step(spec, state, batch, total_gap(dt), num_samples)
+    return state, info, None if state._early is None else state._early.due
 
 
-@compiled()
-def predict_only(spec: Spec, state: State, delta: jax.Array | None, dt: jax.Array) -> State:
+@live(compiled())
+def predict_only(spec: Spec, state: State, delta: jax.Array | None, dt: jax.Array) -> tuple[State]:
     gamma = (
         gamma_before(spec, state, dt) if delta is None else gamma_at_rate(spec, state, delta, dt)
     )
@@ -59,10 +63,10 @@ def predict_only(spec: Spec, state: State, delta: jax.Array | None, dt: jax.Arra
     belief, early = each(lambda own: own.settled(), drifted._belief), state._early
     if early is not None and delta is not None:  # a visit would undo what the caller has forgotten
         early = early.erased(delta * dt > 0)
-    return dataclasses.replace(faded(spec, drifted, forget), _belief=belief, _early=early)
+    return (dataclasses.replace(faded(spec, drifted, forget), _belief=belief, _early=early),)
 
 
-@compiled()
+@live(compiled())
 def score_only(spec: Spec, state: State, x: PyTree, y: jax.Array, dt: jax.Array) -> jax.Array:
     batch = make_batch(spec.model, x, y)
     foreseen = predict.predict(spec, state, gamma_before(spec, state, total_gap(dt)), batch.x)

@@ -26,6 +26,10 @@ _MOST_SLOPES = 2**12
 _MOST_EQUATIONS = 6500
 """The time to compile one kernel grows much faster than its length, to minutes at 10,000."""
 _PRODUCTS_ALONE = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT,LIBRARY_FUSION_TYPE_INDIVIDUAL_CONVOLUTION"
+_LESS_EFFORT: dict[str, Any] = {
+    "xla_backend_optimization_level": int(not jax.config.values["jax_disable_most_optimizations"])
+}
+"""At level 1 a single kernel compiles in little over half the time, and runs faster too."""
 _PLAIN = frozenset(
     """abs acos add add_any and argmax argmin asin asinh atan atan2 atanh bitcast_convert_type
     broadcast_in_dim call_hi_primitive cbrt ceil clamp concatenate cond convert_element_type copy
@@ -60,7 +64,9 @@ def compiled_whole(*static_names: str) -> Callable[[F], F]:
         # The CPU's matrix library also takes sums, which are then many times slower for a batch.
         direct = compiled(*names, xla_cpu_experimental_ynn_fusion_type=_PRODUCTS_ALONE)(function)
         # A single kernel cannot call out to that library at all.
-        whole = compiled(*names, xla_cpu_experimental_ynn_fusion_type="")(in_one_kernel)
+        whole = compiled(*names, xla_cpu_experimental_ynn_fusion_type="", **_LESS_EFFORT)(
+            in_one_kernel
+        )
 
         @functools.wraps(function)
         def call(spec: Spec, rows: int, *args: Any, **kwargs: Any) -> Any:
