@@ -1,11 +1,28 @@
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
 from river import datasets, evaluate, metrics, preprocessing
 
+import bnn_drift as bd
 from bnn_drift.river import Classifier, Regressor
 
 SMALL = {"hidden": 0, "drift": "none"}
+
+
+def test_rows_one_at_a_time_are_predicted_as_their_table_is():
+    random = np.random.default_rng(0)
+    table = pd.DataFrame(random.normal(size=(60, 8))).add_prefix("x")
+    y = 5 + table.x0 + np.tanh(table.x1) + random.normal(0, 0.1, 60)
+    model, found = Regressor(), []
+    for row, (x, target) in enumerate(zip(table.to_dict("records"), y, strict=True)):
+        if row % 7:  # the others wait in the queue
+            found.append(model.predict_one(x))
+        model = pickle.loads(pickle.dumps(model)) if row == 30 else model
+        model.learn_one(x, target)
+    expected = bd.Learner("y", lags=0).run(table.assign(y=y)).prediction
+    np.testing.assert_allclose(found, expected[table.index % 7 > 0], rtol=1e-6)
 
 
 def test_progressive_validation_in_a_pipeline():

@@ -5,14 +5,18 @@ from pathlib import Path
 
 from benchmarks._table import Table
 from benchmarks.speed.cliffs import cliffs
+from benchmarks.speed.floors import floors
 from benchmarks.speed.growth import scale
-from benchmarks.speed.rows import mean_field, river
+from benchmarks.speed.rows import mean_field, river, wrapper
 from benchmarks.speed.sizes import sizes
-from benchmarks.speed.throughput import throughput
+from benchmarks.speed.throughput import streams, throughput
 from benchmarks.speed.training import elbo, gauss_newton, soft_reset
 from benchmarks.speed.waiting import waiting
 
-PARTS = river, mean_field, sizes, cliffs, waiting, elbo, gauss_newton, soft_reset, throughput, scale
+PARTS = (
+    *(river, mean_field, wrapper, floors, sizes, cliffs, waiting),
+    *(elbo, gauss_newton, soft_reset, throughput, streams, scale),
+)
 
 
 def main() -> None:

@@ -18,7 +18,7 @@ from benchmarks.speed.timing import race
 
 FEATURES, HIDDEN = 8, 16
 LIKELIHOODS = "gaussian", "student_t", "bernoulli", "categorical", "poisson", "negative_binomial"
-BATCHES, _WORST = (16, 64, 256), 5
+BATCHES = 16, 64, 256
 
 
 class Cell(NamedTuple):
@@ -78,10 +78,9 @@ def _network(x: jax.Array, y: Any = None) -> None:
 def grid() -> Iterator[Cell]:
     """The default regression, and each axis varied from it in turn."""
     yield from (Cell(likelihood) for likelihood in LIKELIHOODS)
-    yield from (Cell("categorical", classes) for classes in (4, 10, 40))
+    yield from (Cell("categorical", classes) for classes in (10, 40))
     yield from (Cell(kind=kind) for kind in ("NumPyro", "Flax", "linear"))
-    for covariance in ("last_layer", "low_rank", "full"):
-        yield from (Cell(own, covariance=covariance) for own in ("gaussian", "bernoulli"))
+    yield from (Cell(covariance=own) for own in ("layer", "last_layer", "low_rank", "full"))
 
 
 def seconds_a_row(cell: Cell, batch_sizes: tuple[int, ...], rows: int, repeats: int) -> list[float]:
@@ -93,15 +92,13 @@ def seconds_a_row(cell: Cell, batch_sizes: tuple[int, ...], rows: int, repeats: 
 
 
 def cliffs(table: Table, options: argparse.Namespace) -> None:
-    ratios = {}
+    singly = {}
     for cell in grid():
         alone, *together = seconds_a_row(cell, (1, *BATCHES), 1024, min(options.repeats, 3))
-        ratios |= {(cell, size): own / alone for size, own in zip(BATCHES, together, strict=True)}
         times = " / ".join(f"{1e6 * own:,.0f}" for own in together)
         cells = f"{cell}; batches {BATCHES}", "a row alone", f"{1e6 * alone:,.0f} µs", f"{times} µs"
-        worst = max(together) / alone
-        table.row(*cells, f"{worst:.1f}× the time", value=worst, high=2)
-    for cell, size in sorted(ratios, key=ratios.__getitem__, reverse=True)[:_WORST]:
-        table.note(
-            f"Worst: {cell}; batch {size}", "", "", "", f"{ratios[cell, size]:.1f}× the time"
-        )
+        singly[cell], worst = alone, max(together) / alone
+        table.row(*cells, f"{worst:.1f}× the time", value=worst, high=1.2)
+    for cell in (Cell(own) for own in LIKELIHOODS if own != "bernoulli"):
+        ratio = singly[cell] / singly[Cell("bernoulli")]
+        table.row(str(cell), "Bernoulli", "", "", f"{ratio:.1f}× the time", value=ratio, high=2)

@@ -1,11 +1,14 @@
 """What an accelerator is bought for: many filters at once, and one very large network."""
 
 import argparse
+import functools
 from collections.abc import Callable
 
 import jax
+import numpy as np
 import optax
 
+import bnn_drift as bd
 from benchmarks._table import Table
 from benchmarks.speed.steps import RATE, Problem
 from benchmarks.speed.timing import cells_of, race
@@ -32,3 +35,23 @@ def throughput(table: Table, options: argparse.Namespace) -> None:
     _measure(table, f"ELBO step, {MANY[3]:,} filters under vmap", lambda: Problem(*MANY), repeats)
     label = f"ELBO step, {'-'.join(map(str, HUGE[0]))}, batch {HUGE[1]}"
     _measure(table, label, lambda: Problem(*HUGE), repeats)
+
+
+def streams(table: Table, options: argparse.Namespace) -> None:
+    """The default filter on a small network, each with rows of its own."""
+    flt, rows, counts = bd.Filter(bd.models.mlp(8)), 8, (1_000, 10_000)
+
+    @jax.jit
+    @jax.vmap
+    def scores(key: jax.Array, data: jax.Array) -> jax.Array:
+        return flt.run(flt.init(key), data[:, 1:], data[:, 0])[1].log_predictive
+
+    works = []
+    for count in counts:
+        data = np.random.default_rng(0).standard_normal((count, rows, 9), np.float32)
+        works.append(functools.partial(scores, jax.random.split(jax.random.key(0), count), data))
+    few, many = race(*works, repeats=min(options.repeats, 3))
+    cells = [*cells_of(rows * counts[0], few), *cells_of(rows * counts[1], many)]
+    ratio = many.median / few.median * counts[0] / counts[1]
+    label = f"{counts[1]:,} filters under vmap, a row", f"{counts[0]:,} filters"
+    table.row(*label, *cells, f"{ratio:.2f}× the time", value=ratio, high=1.2)

@@ -44,8 +44,8 @@ class Shear:
 
     def apply(self, vectors: jax.Array, sign: float = 1.0) -> jax.Array:
         """To φ or, with the sign −1, back."""
-        amounts = jnp.sum(vectors[..., None, :] * self.centre, axis=-1, keepdims=True)
-        return vectors + sign * jnp.sum(amounts * self.onto, axis=-2)
+        amounts = jnp.sum(vectors[..., None, :] * self.centre, axis=-1)
+        return vectors + sign * linalg.matvec(self.onto.T, amounts)
 
     def times(self, factor: jax.Array) -> "Shear":
         return Shear(onto=self.onto, centre=factor * self.centre)

@@ -16,11 +16,11 @@ from bnn_drift._series.single import Single
 from bnn_drift._series.step import Said
 
 __all__ = [
-    "Said",
-    "Single",
     "Groups",
     "Mixture",
     "Parts",
+    "Said",
+    "Single",
     "advance",
     "blank",
     "draw_parts",

@@ -4,8 +4,9 @@ import dataclasses
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from bnn_drift._util import PyTree, Sites, along_rows, pytree, where_rows
+from bnn_drift._util import PyTree, Sites, along_rows, pytree, take, where_rows
 from bnn_drift.models import Model
 
 
@@ -31,6 +32,12 @@ class Batch:
         return dataclasses.replace(
             self, observed=self.observed & ~rows, invalid=self.invalid | (self.observed & rows)
         )
+
+    def in_parts(self, size: int) -> "Batch":
+        """With a leading axis of parts of so many rows. The last is filled up with idle ones."""
+        index = np.arange(self.rows + -self.rows % size).reshape(-1, size)
+        parts = take(self, np.minimum(index, self.rows - 1))
+        return dataclasses.replace(parts, observed=parts.observed & (index < self.rows))
 
     def keep(self, per_row: jax.Array) -> jax.Array:
         """Zero the rows that are not observed."""

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from bnn_drift._util import PyTree
+from bnn_drift._util import PyTree, add_up
 from bnn_drift.drift import Layers
 
 _USUAL_LIMIT = 0.018
@@ -18,26 +18,25 @@ _REFUND_STEPS = 200
 """What was forgotten can be given back for about this many steps."""
 
 
-def only_drifts(move: PyTree, inner_state: optax.OptState) -> jax.Array:
+def only_drifts(move_squares: PyTree, inner_state: optax.OptState) -> jax.Array:
     """Whether the inner optimiser is one that never steps, and not one that rests for now.
 
     A schedule that has reached zero, or an accumulation under way, keeps a count in its state.
     """
     if jax.tree.leaves(inner_state):
         return jnp.array(False)
-    return jnp.array([jnp.all(leaf == 0) for leaf in jax.tree.leaves(move)]).all()
+    return add_up(jax.tree.leaves(move_squares)) == 0
 
 
-def relative_length(move: PyTree, reference: PyTree, layers: Layers) -> PyTree:
-    """For each leaf, its layer's ‖move‖ / ‖reference‖, or 0 where the reference is 0."""
+def squares(tree: PyTree, layers: Layers) -> PyTree:
+    """For each leaf, its layer's sum of squares."""
+    wide = jax.tree.map(lambda a: jnp.asarray(a, jnp.result_type(a, jnp.float32)), tree)
+    return layers.pool(jax.tree.map(jnp.square, wide), "layer")
 
-    def squares(tree: PyTree) -> PyTree:
-        wide = jax.tree.map(lambda a: jnp.asarray(a, jnp.result_type(a, jnp.float32)), tree)
-        return layers.pool(jax.tree.map(jnp.square, wide), "layer")
 
-    return jax.tree.map(
-        lambda a, b: jnp.where(b > 0, jnp.sqrt(a / b), 0), squares(move), squares(reference)
-    )
+def relative_length(square: jax.Array, reference: jax.Array) -> jax.Array:
+    """From two sums of squares. It is 0 where the reference is."""
+    return jnp.where(reference > 0, jnp.sqrt(square / reference), 0)
 
 
 def paced(asked: PyTree, step: PyTree, surprise: PyTree, ledger: PyTree) -> tuple[PyTree, PyTree]:

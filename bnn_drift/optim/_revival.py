@@ -8,7 +8,7 @@ import optax
 
 from bnn_drift._util import PyTree
 from bnn_drift.optim._arguments import as_inner
-from bnn_drift.optim._pace import relative_length
+from bnn_drift.optim._pace import relative_length, squares
 from bnn_drift.optim._selection import Mask, check_mask, select_leaves
 
 _BUDGET, _FASTEST = 1.0, 30.0
@@ -66,8 +66,8 @@ def revive(
         chosen = select_leaves(params, mask)
         move, inner_state = wrapped.update(updates, state.inner_state, params, **extra_args)
         parts = [chosen.pick(tree) for tree in (updates, params, move)]
-        pace = relative_length(parts[2], parts[1], chosen.layers)
-        slopes, now, moves, first, paces = map(jax.tree.leaves, (*parts, state.anchor, pace))
+        trees = *parts, state.anchor, squares(parts[2], chosen.layers)
+        slopes, now, moves, first, move_squares = map(jax.tree.leaves, trees)
         for name in chosen.layers.names:
             members = [index for index, own in enumerate(chosen.layers.of_leaf) if own == name]
             members.sort(key=lambda index: slopes[index].size)
@@ -75,15 +75,20 @@ def revive(
                 continue
             bias, weights = members
             silent, certainty = _silent(slopes[bias], slopes[weights])
+            if not silent:
+                continue
+            sizes = [_by_unit(now[weights] ** 2, units.shape) for units in silent]
+            size = jnp.sum(sizes[0]) + jnp.sum(now[bias] ** 2, dtype=jnp.float32)
             share = sum(jnp.mean(units) for units in silent)
             speed = certainty * _BUDGET / jnp.maximum(share, _BUDGET / _FASTEST)
-            step = jnp.nan_to_num(paces[bias], posinf=0)
+            step = jnp.nan_to_num(relative_length(move_squares[bias], size), posinf=0)
             back = jnp.minimum(speed * step, 1)
-            for units in silent:
-                lift = _LIFT * step * jnp.sqrt(_by_unit(now[weights] ** 2, units.shape))
+            for units, own in zip(silent, sizes, strict=True):
+                lift = _LIFT * step * jnp.sqrt(own)
                 rise = back * (first[bias] - now[bias]) + lift.reshape(now[bias].shape)
                 moves[bias] += jnp.where(units.reshape(rise.shape), rise, 0)
-                moves[weights] += jnp.where(units, back * (first[weights] - now[weights]), 0)
+                pull = back * units
+                moves[weights] += pull * first[weights] - pull * now[weights]
         return chosen.merge(moves, move), state._replace(inner_state=inner_state)
 
     return optax.GradientTransformationExtraArgs(init, update)

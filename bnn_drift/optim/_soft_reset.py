@@ -20,7 +20,7 @@ from bnn_drift.optim._arguments import (
 )
 from bnn_drift.optim._evidence import initial_variance, point_evidence
 from bnn_drift.optim._gamma import GammaLog, imposed_forget, is_known_one, log_gamma
-from bnn_drift.optim._pace import only_drifts, paced, relative_length
+from bnn_drift.optim._pace import only_drifts, paced, relative_length, squares
 from bnn_drift.optim._revival import ReviveState, revive
 from bnn_drift.optim._selection import Mask, Selection, check_mask, select_leaves
 
@@ -221,11 +221,12 @@ def _safeguarded(
     inner_state: optax.OptState,
 ) -> tuple[PyTree, SoftResetState]:
     """The default rule's 1 − γ, once it is known how far the inner optimiser means to `move`."""
-    params, move = map(chosen.pick, (params, move))
-    learned = jax.tree.map(jnp.subtract, params, state.anchor)
+    # Not θ − θ₀, which XLA would share with the rule by writing it to memory.
+    learned = jax.tree.map(jnp.subtract, state.anchor, chosen.pick(params))
+    move, learned = (squares(own, chosen.layers) for own in (chosen.pick(move), learned))
     forget, ledger = paced(
         asked,
-        relative_length(move, learned, chosen.layers),
+        jax.tree.map(relative_length, move, learned),
         Surprise.level(state.carry),
         state.initial_variance,
     )

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import pickle
 
 import jax
 import numpy as np
@@ -116,6 +117,38 @@ def test_steps_and_forecasts_reuse_their_code_across_batch_sizes():
         for rows in (2, 3, 7, 8):
             use(rows)
     assert set(names) == {"jit(_cut)"}
+
+
+def test_a_service_never_unpacks_its_state():
+    (x, y), state = stream(3), SMALL.init(KEY)
+    for row in map(np.array, ([0], [1], [2])):
+        state = SMALL.step(state, x[row], y[row])[0]
+        SMALL.forecast(KEY, state, x[row], 7), SMALL.moments(state, x[row]), SMALL.posterior(state)
+        assert "_belief" not in vars(state)
+    assert len(jax.tree.leaves(state._packed)) <= 4
+    assert_trees_close(state, SMALL.run(SMALL.init(KEY), x, y)[0], 1e-4)
+
+
+def test_a_packed_state_is_an_ordinary_one_wherever_it_is_first_read():
+    x, y = stream(1)
+    expected, pickled, traced, foreign = (SMALL.step(SMALL.init(KEY), x, y)[0] for _ in range(4))
+    jax.jit(lambda: traced._log_weights + 1)()  # which must leave no tracer behind
+    for state in (pickle.loads(pickle.dumps(pickled)), traced):
+        assert jax.tree.structure(state) == jax.tree.structure(SMALL.init(KEY))
+        assert all(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(state))
+        assert_trees_close(state, expected, 0)
+    with pytest.raises(ValueError, match="different filter"):
+        bd.Filter(spec_of(SMALL).model, bd.drift.fixed(0.9)).step(foreign, x, y)
+
+
+@pytest.mark.parametrize("covariance", ["full", "low_rank"])
+def test_a_networks_large_batch_is_its_parts_in_turn(covariance):
+    flt = bd.Filter(
+        spec_of(SMALL).model, bd.drift.fixed(0.9), bd.inference.gauss_newton(covariance)
+    )
+    (x, y), start, gaps = stream(27), flt.init(KEY), np.eye(27)[0]
+    whole, parts = (flt.run(start, x, y, batch_size=size, dt=gaps)[0] for size in (27, 16))
+    assert_trees_close(flt.posterior(whole), flt.posterior(parts), 2e-3)
 
 
 def test_a_learner_reuses_its_code_across_table_sizes():

@@ -1,6 +1,7 @@
 """Several devices, several processes and other platforms, all through JAX's own means."""
 
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -89,13 +90,13 @@ from tests.reference import KEY, assert_trees_close, kalman_filter, stream
 
 mesh = jax.make_mesh((4,), ("data",))
 x, y = map(np.float32, stream(16))
-flt, gammas = kalman_filter(0.9), np.linspace(0.5, 1, 8, dtype="f")
+flt, gammas = kalman_filter(0.9), np.linspace(0.5, 1, 10_000, dtype="f")
 start = flt.init(KEY)
 
 @jax.jit
 @jax.vmap
-def sweep(gamma):
-    return kalman_filter(gamma).run(start, x, y)[1].log_predictive
+def sweep(gamma, own):
+    return kalman_filter(gamma).run(start, x, own)[1].log_predictive
 
 def step(x, y):
     return flt.step(start, x, y)[0]
@@ -112,7 +113,7 @@ def check(function, *arrays):
     assert_trees_close(jax.device_get(found), function(*arrays), 1e-3)
     return found
 
-assert check(sweep, gammas).sharding.spec[0] == "data"
+assert check(sweep, gammas, gammas[:, None] * y).sharding.spec[0] == "data"
 check(step, x, y)
 check(slope, x, y)
 with jax.set_mesh(mesh):
@@ -138,6 +139,15 @@ def products_for_accelerators(make_model, inference, setting):
     calls = [line for line in exported.mlir_module().splitlines() if "stablehlo." in line]
     assert not [line for line in calls if "callback" in line or "stablehlo.send" in line]
     return [line for line in calls if "stablehlo.dot_general" in line]
+
+
+@pytest.mark.parametrize("make_model", [bd.models.linear, bd.models.mlp])
+def test_a_default_step_for_a_gpu_never_turns_to_the_host(make_model):
+    flt, (x, y) = bd.Filter(make_model(3)), map(np.float32, stream(1))
+    step = jax.jit(flt.step).trace(jax.eval_shape(flt.init, KEY), x, y)
+    program = step.lower(lowering_platforms=("cuda",)).as_text()
+    assert "stablehlo.while" in program
+    assert not re.search(r"callback|stablehlo\.(send|recv|infeed|outfeed)|pinned_host", program)
 
 
 ADAM = bd.inference.elbo(optimizer=optax.adam(0.1))

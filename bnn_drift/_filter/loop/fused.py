@@ -35,12 +35,12 @@ _PLAIN = frozenset(
     broadcast_in_dim call_hi_primitive cbrt ceil clamp concatenate cond convert_element_type copy
     cos cosh cumsum custom_jvp_call digamma div dot_general dynamic_slice dynamic_update_slice eq
     erf erf_inv erfc exp exp2 expm1 floor gather ge gt integer_pow iota is_finite jit le le_to
-    lgamma log log1p logistic lt lt_to max min mul ne neg nextafter not one_minus_square or pad
-    platform_index polynomial pow random_bits random_fold_in random_gamma random_poisson random_seed
-    random_split random_unwrap random_wrap reduce_and reduce_max reduce_min reduce_or reduce_prod
-    reduce_sum rem reshape rev round rsqrt scan select_n shift_left shift_right_arithmetic
-    shift_right_logical sign sin sinh slice split sqrt square squeeze stack stop_gradient sub tan
-    tanh tile transpose unstack while xor""".split()  # noqa: SIM905
+    lgamma log log1p logistic lt lt_to max min mul ne neg nextafter not one_minus_square
+    optimization_barrier or pad platform_index polynomial pow random_bits random_fold_in
+    random_gamma random_poisson random_seed random_split random_unwrap random_wrap reduce_and
+    reduce_max reduce_min reduce_or reduce_prod reduce_sum rem reshape rev round rsqrt scan select_n
+    shift_left shift_right_arithmetic shift_right_logical sign sin sinh slice split sqrt square
+    squeeze stack stop_gradient sub tan tanh tile transpose unstack while xor""".split()  # noqa: SIM905
 )
 """Asked for anything else, such as a LAPACK call, XLA would print errors before it refused."""
 

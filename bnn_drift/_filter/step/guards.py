@@ -59,7 +59,8 @@ def keep_if_finite(
 ) -> Outcome:
     """The next state, in which a member whose update failed stays as it was."""
     nothing_left = lesson.batch.invalid.any() & ~lesson.batch.observed.any()
-    kept = updated.finite & ~nothing_left & ~jnp.isnan(scores.rest)
+    # Without the barrier, XLA would work this out afresh for each entry of a covariance.
+    kept = jax.lax.optimization_barrier(updated.finite & ~nothing_left & ~jnp.isnan(scores.rest))
     carries = zip(slices(spec), gamma.carries, state._drift_carries, strict=True)
     following = dataclasses.replace(
         state,

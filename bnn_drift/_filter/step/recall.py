@@ -50,11 +50,13 @@ def keep_past(
     stored = shelf.place_for(restarted, leads)
     shelf = shelf.after(rows, leads, stored)
     stored, empty = _among_all(spec, stored), _among_all(spec, ~shelf.filled)
+    stored, empty, learned = jax.lax.optimization_barrier((stored, empty, learned))
+    source = slice(restarting, restarting + 1)
 
     def arranged(old: PyTree, new: PyTree) -> PyTree:
         # An empty place shadows the restarting member, as a vague prior could overflow.
-        kept = where_rows(empty, take(new, np.array([restarting])), where_rows(learned, new, old))
-        return where_rows(stored, take(old, np.array([restarting])), kept)
+        kept = where_rows(empty, take(new, source), where_rows(learned, new, old))
+        return where_rows(stored, take(old, source), kept)
 
     hazard = _among_all(spec, shelf.hazard(rows))
     weights = jnp.where(stored, 0, jnp.exp(state._log_weights))

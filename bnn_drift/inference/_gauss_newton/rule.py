@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal, cast
 
 import jax
 import jax.numpy as jnp
@@ -20,6 +20,8 @@ from bnn_drift.inference._gauss_newton.update import Solver, find_move
 from bnn_drift.inference._rule import Carry, Inference, Prediction, Update
 from bnn_drift.inference._temperature import TemperatureLike, VarianceScaled
 from bnn_drift.models import Jacobian, Model
+
+_ROWS_IN_A_PART = 16
 
 
 @pytree
@@ -52,6 +54,12 @@ class GaussNewton(Inference):
         """The most that one update makes."""
         return self.num_steps or (self.usual_steps if exact else 1)
 
+    def _takes_parts(self, batch: Batch) -> bool:
+        """A solve is cubic in the rows, and a network's tangent is too rough to repay that."""
+        return (
+            self.rough and self.form.kind in ("full", "low_rank") and batch.rows > _ROWS_IN_A_PART
+        )
+
     def floats_in_a_row(self, model: Model) -> int:
         if self.form.kind in ("diagonal", "layer") and not self.observes:
             return model.structure.floats_in_a_row(model)
@@ -68,6 +76,14 @@ class GaussNewton(Inference):
     def log_evidence(
         self, model: Model, prediction: Prediction, batch: Batch, rows: jax.Array
     ) -> jax.Array:
+        if self._takes_parts(batch):
+
+            def of_part(part: Batch, own: jax.Array) -> jax.Array:
+                there = self.prediction(model, prediction.belief, part.x)
+                return self.log_evidence(model, there, part, own)
+
+            parts = batch.in_parts(_ROWS_IN_A_PART)
+            return jnp.sum(jax.vmap(of_part)(parts, jnp.resize(rows, parts.observed.shape)))
         written_out = prediction.tangent if isinstance(prediction.tangent, Jacobian) else None
         return laplace_evidence(model, prediction.belief, batch, rows, written_out, self.rough)
 
@@ -80,6 +96,8 @@ class GaussNewton(Inference):
         temperature: Sites,
         key: jax.Array,
     ) -> Update:
+        if self._takes_parts(batch):
+            return self._part_by_part(model, prediction.belief, carry, batch, temperature, key)
         belief, solver = prediction.belief, self._solver(model, batch.rows)
         exact = self.is_exact(batch.rows)
         steps = self.linearizations(exact)
@@ -103,6 +121,23 @@ class GaussNewton(Inference):
             finite=solver.is_finite(updated, move),
             unsettled=move.unsettled,
             observation=seen,
+        )
+
+    def _part_by_part(
+        self, model: Model, start: Gaussian, carry: Carry, batch: Batch, *rest: Any
+    ) -> Update:
+        def take_in(belief: Gaussian, part: Batch) -> tuple[Gaussian, Any]:
+            own = self.minimize(model, self.prediction(model, belief, part.x), carry, part, *rest)
+            return own.belief, (own.finite, own.unsettled, cast(Observation, own.observation).rows)
+
+        belief, found = jax.lax.scan(take_in, start.settled(), batch.in_parts(_ROWS_IN_A_PART))
+        step = flatten(optax.tree.sub(belief.mean, start.mean), start.mean)
+        return Update(
+            belief=belief,
+            carry=carry,
+            finite=found[0].all(),
+            unsettled=found[1].any(),
+            observation=Observation(rows=jnp.vstack(found[2]), pull=start.solve(step[None])[0]),
         )
 
 
@@ -139,8 +174,9 @@ def gauss_newton(
         For "low_rank": the number of directions kept beside the diagonal. The default is 10.
     solver : {"exact", "conjugate_gradients"}, optional
         How the mean's equation is solved. The exact solve is cubic in the batch size, and a full
-        or low-rank covariance always takes it. With the others, the default is conjugate
-        gradients for a network with layers, a large model or a large batch.
+        or low-rank covariance always takes it, for a network 16 rows at a time. With the others,
+        the default is conjugate gradients for a network with layers, a large model or a large
+        batch.
     num_steps : int, optional
         The most times that one update linearises the model. It stops once the tangent is right.
         The default is 1 with conjugate gradients. With the exact solve it is 30, but 1 for a
