@@ -13,7 +13,7 @@ _DAY = 86_400.0
 _CALENDAR = (3_600.0, _DAY, 7 * _DAY, 365.2425 * _DAY)
 _SHORT, _OFTEN = 24, 16
 """Without dates, a longer period must repeat so often. Otherwise even steps would pass for one."""
-_MOST_CYCLES, _LEAST_EVIDENCE = 3, 7.0
+_MOST_CYCLES, _LEAST_EVIDENCE, _FEW_REPEATS = 3, 7.0, 7
 _LOUDNESS = np.array([5.0, 50.0, 2000.0])[:, None]
 """A harmonic's prior power, over that of the noise in its estimate."""
 
@@ -26,7 +26,7 @@ def seasonal_part(y: np.ndarray, time: "pd.Index | None") -> np.ndarray:
     found, rest, dated = np.zeros(len(y)), y - np.nanmean(y), _by_calendar(time)
     for _ in range(_MOST_CYCLES):
         cycles = [*dated, *_by_rows(rest)]
-        fits = [_fit(rest, *cycle) for cycle in cycles]
+        fits = [_fit(rest, *cycle, index < len(dated)) for index, cycle in enumerate(cycles)]
         best = max(range(len(fits)), key=lambda index: fits[index][0], default=None)
         if best is None or fits[best][0] < _LEAST_EVIDENCE:
             break
@@ -79,7 +79,7 @@ def _trend(y: np.ndarray, window: int) -> np.ndarray:
     return np.pad(means, (window // 2, (window - 1) // 2), "reflect", reflect_type="odd")
 
 
-def _fit(y: np.ndarray, turns: np.ndarray, size: int) -> tuple[float, np.ndarray]:
+def _fit(y: np.ndarray, turns: np.ndarray, size: int, is_dated: bool) -> tuple[float, np.ndarray]:
     """The log evidence for a cycle, and its values, from the harmonics that stand out."""
     places = np.round((turns - turns[0]) * size).astype(int)
     places -= places.min()
@@ -108,6 +108,11 @@ def _fit(y: np.ndarray, turns: np.ndarray, size: int) -> tuple[float, np.ndarray
     prior = 1 / (1 + np.arange(1, len(odds) + 1) / 4)
     evidence = np.logaddexp(np.log1p(-prior), np.log(prior) + odds)
     profile = np.fft.irfft(np.append(0, harmonics * np.exp(np.log(prior) + odds - evidence)), size)
+    # Evenly spaced steps leave a sawtooth in some repeats, which the others then contradict.
+    limit = reach + 2 * abs(profile).max()
+    before, after = (np.nansum(own.clip(-limit, limit) ** 2) for own in (grid, grid - profile))
+    if not is_dated and repeats < _FEW_REPEATS and after > before / 2:
+        return 0.0, 0 * y
     return float(evidence.sum()), np.interp(
         (turns - turns[0]) * size, np.arange(size), profile, period=size
     )

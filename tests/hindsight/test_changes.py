@@ -180,6 +180,13 @@ def test_a_short_step_without_noise_is_not_taken_for_rounding(lengths):
     assert found.iloc[:, 0].tolist() == np.cumsum(lengths)[:-1].tolist()
 
 
+@pytest.mark.parametrize("levels", [(0, 1, 0, 1), (0, 2, 1, 3)])
+@pytest.mark.parametrize("length", [10, 20])
+def test_a_few_evenly_spaced_steps_are_no_cycle(levels, length):
+    y = np.repeat(levels, length) + np.random.default_rng(0).normal(0, 0.02, 4 * length)
+    assert bd.changes(y)["row"].tolist() == [length, 2 * length, 3 * length]
+
+
 def test_a_staircase_is_no_trend():
     found = bd.changes(np.repeat(5.0 * np.arange(10), 30) + noise(300))
     np.testing.assert_allclose(found["row"], np.arange(30, 300, 30), atol=1)
