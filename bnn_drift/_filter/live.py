@@ -15,9 +15,10 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 @pytree
 class _PackedSpec:
-    """It stands in for a `Spec` in `compiled`."""
+    """It stands in for a `Spec` in `compiled` and `compiled_whole`."""
 
     model: Model = static()
+    has_small_matrices: bool = static()
     rest: Packed
 
     @functools.cached_property
@@ -44,7 +45,11 @@ def live(compile_it: Callable[[Any], Any]) -> Callable[[F], F]:
             if not is_direct_call(spec, given):
                 return plain(spec, *args)
             if "packed" not in (kept := vars(spec)):
-                kept["packed"] = _PackedSpec(model=spec.model, rest=Packed.of(spec.without_model))
+                kept["packed"] = _PackedSpec(
+                    model=spec.model,
+                    has_small_matrices=spec.has_small_matrices,
+                    rest=Packed.of(spec.without_model),
+                )
             found = packed(kept["packed"], *(a._pack() if type(a) is State else a for a in given))
             if type(found) is tuple and type(found[0]) is Packed:
                 return State._of_packed(found[0], spec.token), *found[1:]

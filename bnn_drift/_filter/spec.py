@@ -8,13 +8,15 @@ from typing import Any, Literal, TypeVar, cast
 import jax
 import numpy as np
 
-from bnn_drift._math import Form, Prior
+from bnn_drift._math import Form, Prior, linalg
 from bnn_drift._util import Sites, precise_jit, pytree, static, take
 from bnn_drift.drift import Jump, Layers, Paced, Restart, Rule, Still, Stored, Tethered
 from bnn_drift.inference import Inference
 from bnn_drift.models import Model
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+_FEW_ENTRIES = 2**17
 
 
 @pytree
@@ -111,6 +113,14 @@ class Spec:
         It also blurs slow evidence, such as that of which coefficient moves.
         """
         return 2e-4 if self.is_paced else 1e-3
+
+    @functools.cached_property
+    def has_small_matrices(self) -> bool:
+        """Whether plain loops handle the covariances about as fast as a library would."""
+        form, size = self.inference.form, self.model.size
+        if form.kind == "square_root":
+            return size <= linalg.LOOPED
+        return form.kind != "low_rank" and form.is_full * self.members * size**2 <= _FEW_ENTRIES
 
     @functools.cached_property
     def without_model(self) -> "Spec":

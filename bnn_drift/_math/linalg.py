@@ -1,7 +1,7 @@
 """Cholesky factors and triangular solves that stay cheap for very small matrices.
 
 Up to `_WRITTEN_OUT` rows, written-out arithmetic fuses with its neighbours, where a LAPACK call
-cannot. Up to `_LOOPED`, a loop still lets a whole step be one kernel. ``benchmarks.handwritten``
+cannot. Up to `LOOPED`, a loop still lets a whole step be one kernel. ``benchmarks.handwritten``
 measures the gain. Larger matrices go to the library.
 """
 
@@ -15,7 +15,7 @@ import jax.numpy as jnp
 
 from bnn_drift._math import lapack
 
-_WRITTEN_OUT, _LOOPED = 3, 16
+_WRITTEN_OUT, LOOPED = 3, 16
 LARGEST_QR = 48
 
 
@@ -61,7 +61,7 @@ def gram_factor(rows: jax.Array) -> jax.Array:
 def lower_factor(rows: jax.Array) -> jax.Array:
     """The Cholesky factor of rowsᵀ rows, for at least as many rows as columns."""
     size = rows.shape[1]
-    if size > _LOOPED:
+    if size > LOOPED:
         lower = lapack.qr_triangle(rows).T
         return lower * jnp.where(jnp.diagonal(lower) < 0, -1, 1)
 
@@ -78,7 +78,7 @@ def lower_factor(rows: jax.Array) -> jax.Array:
 def solve_lower(factor: jax.Array, right: jax.Array, transpose: bool = False) -> jax.Array:
     """Solve L x = b, or Lᵀ x = b, for b of shape (n,) or (n, m)."""
     size = len(factor)
-    if size > _LOOPED:
+    if size > LOOPED:
         return lapack.solve_lower(factor, right, transpose)
     matrix = factor.T if transpose else factor
     if size > _WRITTEN_OUT:

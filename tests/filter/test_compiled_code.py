@@ -54,7 +54,7 @@ def test_a_small_networks_single_kernel_equals_the_ordinary_loop():
     x, y = stream(60)
     run = functools.partial(SMALL.run, x=x, y=y, num_samples=3)
     assert_trees_close(run(SMALL.init(KEY)), jax.jit(run)(SMALL.init(KEY)), 2e-3)
-    assert fused.suits(spec_of(SMALL).model, 1)
+    assert fused.suits(spec_of(SMALL), 1)
 
 
 @pytest.mark.parametrize(
@@ -63,7 +63,7 @@ def test_a_small_networks_single_kernel_equals_the_ordinary_loop():
 )
 def test_the_default_filter_fits_one_kernel_with_every_likelihood(likelihood):
     model = bd.models.mlp(3, 1 + (likelihood == "categorical"), likelihood=likelihood)
-    assert fused.suits(model, 1)
+    assert fused.suits(spec_of(bd.Filter(model)), 1)
     assert fused.is_plain(program_of_a_step(bd.Filter(model)))
 
 

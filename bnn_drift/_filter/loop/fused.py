@@ -72,7 +72,7 @@ def compiled_whole(*static_names: str) -> Callable[[F], F]:
         def call(spec: Spec, rows: int, *args: Any, **kwargs: Any) -> Any:
             if jax.default_backend() != "cpu" or not is_direct_call(spec, args):
                 return ordinary(spec, rows, *args, **kwargs)
-            if suits(spec.model, rows):
+            if suits(spec, rows):
                 try:
                     return whole(spec, rows, *args, **kwargs)[0]
                 except jax.errors.JaxRuntimeError:
@@ -84,8 +84,9 @@ def compiled_whole(*static_names: str) -> Callable[[F], F]:
     return decorate
 
 
-def suits(model: Model, rows: int) -> bool:
-    return rows * model.likelihood.size * model.size <= _MOST_SLOPES and model not in _DECLINED
+def suits(spec: Spec, rows: int) -> bool:
+    slopes = rows * spec.model.likelihood.size * spec.model.size
+    return slopes <= _MOST_SLOPES and spec.has_small_matrices and spec.model not in _DECLINED
 
 
 def is_plain(jaxpr: Any) -> bool:
