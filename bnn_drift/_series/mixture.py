@@ -60,8 +60,8 @@ def _tail_table() -> np.ndarray:
     By the share of larger rows and then by the normal quantile, both in hundredths.
     """
     own, shares = np.linspace(0.005, 12, 1000), np.arange(51)[:, None] / 100
-    usual, large = special.ndtr(-own / np.sqrt(series.SCALES[:2])[:, None])
-    normals = -special.ndtri((1 - shares) * usual + shares * large)
+    usual, large, far = special.ndtr(-own / np.sqrt(series.SCALES)[:, None])
+    normals = -special.ndtri(usual + shares * (large - usual + series.FAR * (far - usual)))
     return np.array([np.interp(np.arange(500) / 100, z, (own / z) ** 2) for z in normals])
 
 
