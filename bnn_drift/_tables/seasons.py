@@ -34,7 +34,8 @@ def _months(time: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The months since 1970, the days since that month began, and its length."""
     days = np.clip(time // DAY, -1e9, 1e9).astype(np.int64).astype("datetime64[D]")
     month = days.astype("datetime64[M]")
-    start, stop = (own.astype("datetime64[D]").astype(int) for own in (month, month + 1))
+    ends = month, month + np.timedelta64(1, "M")
+    start, stop = (own.astype("datetime64[D]").astype(int) for own in ends)
     return month.astype(int), days.astype(int) - start, stop - start
 
 

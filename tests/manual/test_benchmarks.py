@@ -29,7 +29,7 @@ from benchmarks.forecasts import __main__ as forecasts
 from benchmarks.hindsight import __main__ as hindsight
 from benchmarks.networks import __main__ as networks
 from benchmarks.ordinary import __main__ as ordinary
-from benchmarks.speed import cliffs, growth, rows, throughput, training, waiting
+from benchmarks.speed import cliffs, floors, growth, rows, throughput, training, waiting
 from benchmarks.speed.timing import Timing
 from benchmarks.tables import __main__ as tables
 from benchmarks.textbook import __main__ as textbook
@@ -129,21 +129,21 @@ def test_the_filter_and_the_forest_both_learn_an_easy_stream(monkeypatch, tmp_pa
     assert all(7.5 < error < last / 2 for error in (theirs, ours))
 
 
-@pytest.mark.parametrize("likelihood", cliffs.LIKELIHOODS)
+@pytest.mark.parametrize("likelihood", ["gaussian", "bernoulli"])
 def test_river_races_on_our_rows_and_our_task(likelihood, monkeypatch, fixed_race, printed):
     theirs, ours = [], []
     for kind in (forest.ARFClassifier, forest.ARFRegressor):
         monkeypatch.setattr(kind, "learn_one", lambda own, x, y: theirs.append((type(own), x, y)))
     monkeypatch.setattr(bd.Filter, "init", lambda *_: None)
     monkeypatch.setattr(bd.Filter, "run", lambda _, state, x, y: ours.append((x, y)))
-    monkeypatch.setattr(rows, "_serve", lambda _, state, x, y: ours.append((x, y)))
-    monkeypatch.setattr(rows, "LIKELIHOODS", [likelihood])
+    for serve in ("_serve", "_forecast_and_serve"):
+        monkeypatch.setattr(rows, serve, lambda _, state, x, y: ours.append((x, y)))
     monkeypatch.setattr(rows, "ROWS", 20)
-    fixed_race(rows, 5.0, 1.0, 5.0)
-    rows.mean_field(Table(), ONCE)
+    fixed_race(rows, 5.0, 1.0, 5.0, 6.0)
+    rows._race(Table(), ONCE, [cliffs.Cell(likelihood)])
 
     kinds, features, targets = zip(*theirs, strict=True)
-    classes = likelihood in ("bernoulli", "categorical")
+    classes = likelihood == "bernoulli"
     assert set(kinds) == {forest.ARFClassifier if classes else forest.ARFRegressor}
     assert len(printed()) == len(ours) > 0
     for x, y in ours:
@@ -172,17 +172,28 @@ def test_river_is_asked_about_a_row_before_it_learns_it():
 
 
 def test_a_race_by_rows_is_judged_by_its_times(monkeypatch, fixed_race, printed):
-    monkeypatch.setattr(rows, "LIKELIHOODS", ["bernoulli"])
     monkeypatch.setattr(rows, "ROWS", 20)
-    fixed_race(rows, 10.0, 1.0, 20.0)
+    fixed_race(rows, 20.0, 1.0, 40.0, 60.0)
     rows.mean_field(Table(), ONCE)
-    assert results(printed()) == [("10.0× faster", "yes"), ("2.0× the time", "NO")]
+    verdicts = {"0.050": "yes", "2.000": "NO", "3.000": ""}
+    assert results(printed()) == [(f"{ratio}× the time", own) for ratio, own in verdicts.items()]
+    fixed_race(rows, 5.0, 3.0)
+    rows.wrapper(Table(), ONCE)
+    assert results(printed()) == [("0.60× the time", "NO")]
 
-    monkeypatch.setattr(cliffs, "grid", lambda: [cliffs.Cell("bernoulli")])
+    monkeypatch.setattr(cliffs, "LIKELIHOODS", ["bernoulli", "poisson"])
+    monkeypatch.setattr(cliffs, "grid", lambda: map(cliffs.Cell, cliffs.LIKELIHOODS))
     monkeypatch.setattr(cliffs, "BATCHES", (16,))
     fixed_race(cliffs, 1.0, 3.0)
     cliffs.cliffs(Table(), ONCE)
-    assert results(printed()) == [("3.0× the time", "NO"), ("3.0× the time", "")]
+    assert results(printed()) == [*[("3.0× the time", "NO")] * 2, ("1.0× the time", "yes")]
+
+
+@pytest.mark.parametrize("covariance", ["diagonal", "full"])
+def test_the_bare_filters_that_set_the_floor_do_learn(covariance):
+    x, y = cliffs.Cell().rows(1000)
+    predictions = floors.bare(covariance, x, y)()[1]
+    assert np.std(predictions[500:, 0] - y[500:]) < 0.6 * np.std(y)
 
 
 def test_a_race_of_training_steps_is_judged_by_its_times(monkeypatch, fixed_race, printed):
