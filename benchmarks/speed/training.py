@@ -1,6 +1,7 @@
 """A training step against NumPyro's SVI and against plain SGD."""
 
 import argparse
+from typing import Any
 
 import jax
 import optax
@@ -31,14 +32,14 @@ def elbo(table: Table, options: argparse.Namespace) -> None:
 
 
 def _against_sgd(
-    table: Table, options: argparse.Namespace, kind: str, most: float | None, cg_steps: int = 1
+    table: Table, options: argparse.Namespace, kind: str, most: float | None, **settings: Any
 ) -> None:
     size = LARGE if kind == "Soft Reset" else MEDIUM
     problem, sgd = Problem(*size), optax.sgd(RATE)
     if kind == "Soft Reset":
         work = problem.optimizer(bd.optim.soft_reset(sgd))
     else:
-        work = problem.filter(bd.inference.gauss_newton(cg_steps=cg_steps), calibrate=cg_steps > 1)
+        work = problem.filter(bd.inference.gauss_newton(**settings), calibrate=not settings)
     peer, ours = race(problem.optimizer(sgd), work, repeats=3 * options.repeats)
     ratio, cells = ours.median / peer.median, cells_of(problem.steps, peer, ours)
     label = _label(f"{kind} step", size)
@@ -54,5 +55,6 @@ def soft_reset(table: Table, options: argparse.Namespace) -> None:
 
 
 def gauss_newton(table: Table, options: argparse.Namespace) -> None:
-    _against_sgd(table, options, "Gauss-Newton, cg_steps=1, uncalibrated", 4)
-    _against_sgd(table, options, "Default Gauss-Newton", None, cg_steps=6)
+    cheapest = "Gauss-Newton, diagonal, cg_steps=1, uncalibrated"
+    _against_sgd(table, options, cheapest, 4, covariance="diagonal", cg_steps=1)
+    _against_sgd(table, options, "Default Gauss-Newton", None)

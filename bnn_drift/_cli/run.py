@@ -37,7 +37,7 @@ class _FolderLearner(Learner):
 
     def __init__(self, args: argparse.Namespace) -> None:
         self._out, self._options = args.out, checked(vars(args))
-        self._record, self._ended, self._bookmark = None, None, [0, 0]
+        self._record, self._summary, self._bookmark = None, None, [0, 0]
         if args.resume:
             try:
                 self._record = record = layout.load(self._out / folder.CHECKPOINT)

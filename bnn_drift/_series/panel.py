@@ -87,6 +87,9 @@ def advance(
     """Predict each row from its owner's belief, which then learns it if it `keeps` it."""
     later, lanes = list(beliefs), lanes_for(len(beliefs), len(beliefs[0]))
     width, found = _ROWS_IN_A_CALL // lanes, _empty(owners.shape, len(members.power), np)
+    # Memory that a worker took would not be used again by the next call's workers.
+    for code in np.unique(owners):
+        later[code] = np.empty_like(beliefs[code])
 
     def advance_group(codes: np.ndarray, indices: np.ndarray) -> None:
         packed = np.stack([beliefs[code] for code in np.resize(codes, lanes)])
@@ -98,7 +101,7 @@ def advance(
             for every, new in zip(found, said, strict=True):
                 every[own[own >= 0]] = np.asarray(new)[own >= 0]
         for code, belief in zip(codes, np.asarray(packed), strict=False):
-            later[code] = belief.copy()
+            later[code][:] = belief
 
     for_each_group(advance_group, owners, lanes)
     return later, found

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import os
 import time as clock
@@ -129,7 +130,7 @@ class Learner:
             self._options = checked(options | off | spelling)
             plan.roles_for(self._options)
         self._record: Record | None = None
-        self._ended: Record | None = None
+        self._summary: dict[str, Any] | None = None
         self._view: tuple[Filter, State] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -167,11 +168,12 @@ class Learner:
                 record = later
                 parts += [with_offsets(said, rows.schema)] if said else []
             ended, said = record.conclude()
+            summary = ended.summary()
             parts += [with_offsets(said, rows.schema)] if said else []
             found = as_frame(parts, table, rows, np.append(sources, np.arange(start, rows.count)))
-            if len(found) >= _ROWS_TO_JUDGE and (sentence := defeat(ended.summary())):
+            if len(found) >= _ROWS_TO_JUDGE and (sentence := defeat(summary)):
                 note(sentence)
-        self._record, self._ended, self._view = record, ended, None
+        self._record, self._summary, self._view = record, summary, None
         return found
 
     def forecast(self, future: Any, *, paths: int = 0) -> pd.DataFrame:
@@ -329,7 +331,8 @@ class Learner:
         dict
             With the keys of summary.json, such as ``mae``, ``baseline_mae`` and ``crps``.
         """
-        return self._concluded().summary()
+        self._summary = self._summary or self._started().conclude()[0].summary()
+        return copy.deepcopy(self._summary)
 
     @property
     def filter(self) -> Filter:
@@ -422,7 +425,7 @@ class Learner:
                 size = min(2 * size, longest)
 
     def _as_filter(self) -> tuple[Filter, State]:
-        self._view = self._view or export.as_filter(self._concluded().predictor)
+        self._view = self._view or export.as_filter(self._started().conclude()[0].predictor)
         return self._view
 
     def _of_numbers(self, method: str) -> Forecaster:
@@ -441,11 +444,6 @@ class Learner:
         if self._record is None:
             raise UserError("This learner has had no table yet: call run first")
         return self._record
-
-    def _concluded(self) -> Record:
-        if self._ended is None:
-            self._ended = self._started().conclude()[0]
-        return self._ended
 
 
 def _count(name: str, value: Any, least: int, most: int) -> int:
