@@ -84,8 +84,7 @@ class Belief(NamedTuple):
 
 def units(structure: series.Structure, noise: Any, xp: Any = jnp) -> Any:
     """The unit of each state's standard deviation."""
-    is_unitless = np.isin(structure.kinds, [series.Kind.LAG, series.Kind.HIDDEN])
-    return xp.where(is_unitless, 1, xp.sqrt(noise))
+    return xp.where(structure.is_unitless, 1, xp.sqrt(noise))
 
 
 def lag_places(structure: series.Structure, stamps: Any, step: Any) -> tuple[Any, Any]:

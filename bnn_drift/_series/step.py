@@ -175,22 +175,8 @@ def _member_step(
     score = jnp.where(learns, score * is_judged, -_FARTHEST_BEHIND * 30 * is_amount)
     wild, is_large, larger = (own * is_judged for own in weigh(error, settled + rounding)[1:])
 
-    # Update.
     total = settled + noise * (1 + larger)
-    with_all = with_states + with_shocks * (1 + larger) + jumps * h
     precision = jnp.where(of_zeros, 1, learns * (1 - wild)) / total
-    moved = unit * with_all * precision * error
-    mean += moved + level * (moved @ is_step)
-    removed = with_all * jnp.sqrt(precision * jnp.where(of_zeros, is_known * lost, 1))
-    # What the lags foresaw was a disturbance too, and lasts as far as one does.
-    echo, lasting = lagged @ mean[structure.places["lags"]], with_shocks / noise
-    if structure.lags:
-        of_lags = h * is_lag
-        with_echo = covariance.times(of_lags) - removed * (removed @ of_lags)
-        covariance = covariance.plus(lasting, with_echo + lasting * (with_echo @ of_lags) / 2)
-    covariance = covariance.plus(level, loud * (1 + larger) * swerve)
-    joint, variance = covariance.settled(jumps + shocks * (1 + larger), removed)
-    mean += lasting * echo
 
     # The noise. Two surprises running that no jump explains are a jump of its own.
     surprise = error**2 / (settled + noise)
@@ -202,6 +188,22 @@ def _member_step(
     ratio = jnp.where(counts, ratio, jnp.where(learns, 0.7, 1))
     tails = guess.tails + is_judged * (is_large - guess.tails) / _ROWS_FOR_TAILS
     louder = counts * (jnp.minimum(square, 6) - 1 - guess.loudness @ loud_inputs / 20)
+
+    # Update. An error that shows the noise to be larger says less of a state that has no unit.
+    with_all = with_states + with_shocks * (1 + larger) + jumps * h
+    trust = jnp.where(structure.is_unitless, 1 / jnp.maximum(ratio, 1), 1)
+    moved = trust * unit * with_all * precision * error
+    mean += moved + level * (moved @ is_step)
+    removed = with_all * jnp.sqrt(precision * jnp.where(of_zeros, is_known * lost, 1))
+    # What the lags foresaw was a disturbance too, and lasts as far as one does.
+    echo, lasting = lagged @ mean[structure.places["lags"]], with_shocks / noise
+    if structure.lags:
+        of_lags = h * is_lag
+        with_echo = covariance.times(of_lags) - removed * (removed @ of_lags)
+        covariance = covariance.plus(lasting, with_echo + lasting * (with_echo @ of_lags) / 2)
+    covariance = covariance.plus(level, loud * (1 + larger) * swerve)
+    joint, variance = covariance.settled(jumps + shocks * (1 + larger), removed)
+    mean += lasting * echo
 
     whole = abs(echo + error * scale)
     residual = scale * jnp.clip(error, -3 * total**0.5, 3 * total**0.5) * noise * precision

@@ -125,6 +125,15 @@ def test_a_sentinel_in_a_feature_does_no_lasting_harm(row):
     assert abs(found.prediction - 100 - 10 * x[-28:]).mean() < 0.5
 
 
+@pytest.mark.parametrize("apart", [1e-4, 1e-3, 1e-2])
+def test_first_targets_that_nearly_agree_do_no_lasting_harm(apart):
+    x = noise(1)[:60]
+    y = 100 + 10 * x + noise()[:60]
+    y[1] = y[0] + apart
+    found = bd.Learner("y", time="day").run(daily(y, x=x))
+    assert abs(found.prediction - y)[30:].mean() < 2
+
+
 @pytest.mark.parametrize("age", [250, 1200])
 def test_an_effect_that_changes_sign_is_followed(age):
     x = noise(1)

@@ -102,6 +102,11 @@ class Structure:
         return np.array([*np.repeat(kinds, sizes), *(table.kind for table in self.tables)], int)
 
     @functools.cached_property
+    def is_unitless(self) -> np.ndarray:
+        """The other states are in the target's units, and their spread follows the noise."""
+        return np.isin(self.kinds, [Kind.LAG, Kind.HIDDEN])
+
+    @functools.cached_property
     def slot_kinds(self) -> np.ndarray:
         return np.array([Kind.STEP, *(kind for _, kind, size in self.tables for _ in range(size))])
 
