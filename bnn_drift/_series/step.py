@@ -182,6 +182,8 @@ def _member_step(
     surprise = error**2 / (settled + noise)
     repeated = jnp.minimum(surprise, guess.surprise / guess.noise)
     square = jnp.maximum(error**2 * precision + wild, repeated * (repeated > 9))
+    # A row that the states could explain in any way does not come between the two.
+    shows_noise = (settled < 10 * noise) | (surprise > 9)
     counts = is_judged | (learns & (abs(error) * scale > 1e-9))
     count = jnp.minimum(guess.count + counts, 2 * member.memory)
     ratio = 1 + (square - 1) / jnp.minimum(count, member.memory)
@@ -204,6 +206,9 @@ def _member_step(
     covariance = covariance.plus(level, loud * (1 + larger) * swerve)
     joint, variance = covariance.settled(jumps + shocks * (1 + larger), removed)
     mean += lasting * echo
+    # What jumps have added beyond the prior is in the target's units: a jump of the noise keeps it.
+    beyond = jnp.diagonal(guess.covariance) / (member.prior[kinds[: structure.joint]] + 10)
+    shrink = jnp.clip(beyond.max(), 1, jnp.maximum(ratio / 2, 1))
 
     whole = abs(echo + error * scale)
     residual = scale * jnp.clip(error, -3 * total**0.5, 3 * total**0.5) * noise * precision
@@ -216,7 +221,7 @@ def _member_step(
         noise=jnp.maximum(guess.noise * jnp.maximum(ratio, rounding / 100), 1e-18 * (1 + value**2)),
         count=count,
         tails=jnp.clip(tails, member.tails / 8, 0.5),
-        surprise=jnp.where(learns, surprise * guess.noise, guess.surprise),
+        surprise=jnp.where(learns & shows_noise, surprise * guess.noise, guess.surprise),
         loudness=guess.loudness + member.loudness_rate * louder * loud_inputs,
         residuals=jnp.where(is_place, residual, guess.residuals),
         mean=mean[:size],
@@ -232,8 +237,8 @@ def _member_step(
             error=error * scale,
             precision=precision / guess.noise * learns * (guess.count > 2),
         ),
-        variance=variance[: size - structure.joint],
-        covariance=joint,
+        variance=variance[: size - structure.joint] / shrink,
+        covariance=joint * (1 / shrink),
         table=guess.table.at[row.slots].set(slots),
     )
     predictive = value, doubt * guess.noise, noise * guess.noise, guess.count, guess.tails

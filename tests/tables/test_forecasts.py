@@ -134,6 +134,16 @@ def test_first_targets_that_nearly_agree_do_no_lasting_harm(apart):
     assert abs(found.prediction - y)[30:].mean() < 2
 
 
+@pytest.mark.parametrize("calm", [1e-6, 1e-4, 1e-2])
+def test_noise_that_sets_in_after_a_calm_start_is_not_chased(calm):
+    errors = []
+    for seed in range(8):
+        y = 100 + noise(seed)[:120] * np.where(ROW[:120] < 15, calm, 1)
+        found = bd.Learner("y", time="day").run(daily(y, x=noise(seed + 8)[:120]))
+        errors.append(abs(found.prediction - 100)[80:].mean())
+    assert np.mean(errors) < 0.6
+
+
 @pytest.mark.parametrize("age", [250, 1200])
 def test_an_effect_that_changes_sign_is_followed(age):
     x = noise(1)
