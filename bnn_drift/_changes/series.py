@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 _REACH, _WINDOW = 384, 1536
 """The evidence for a change rests on at least so many rows on either side, if there are any."""
 _SIDES = np.array([-_WINDOW, _WINDOW])
+_PROMISE, _MARGIN = 1.0, 64
+"""The nats that a hinted step must gain on average, with so many rows around the outer ones."""
 _STRIDES, _FEWEST_STRIDES = (2, 4, 8, 16), 12
 
 
@@ -79,7 +81,18 @@ class Series:
 
     def first_cuts(self) -> list[int]:
         """Many steps together pass for a random walk, and many changes of noise for growth."""
-        return hints.merged(hints.steps(self._y, 9), hints.noisier_or_calmer(self._y), 16)
+        steps = hints.steps(self._y, 9)
+        if self.rows > _WINDOW:
+            stretches = itertools.groupby(steps, lambda row: row // (2 * _REACH))
+            steps = [row for _, own in stretches for row in self._if_promising(list(own))]
+        return hints.merged(steps, hints.noisier_or_calmer(self._y), 16)
+
+    def _if_promising(self, cuts: list[int]) -> list[int]:
+        """Correlated noise seems to step every few rows, and trying each such row would be slow."""
+        rows = slice(start := max(cuts[0] - _MARGIN, 0), cuts[-1] + _MARGIN)
+        given = self._y[rows], self._x[rows]
+        gain = shocks.filtered(*given, np.array(cuts) - start).log_evidence
+        return cuts if gain - shocks.filtered(*given).log_evidence > _PROMISE * len(cuts) else []
 
     def guesses(self, start: int, stop: int) -> list[int]:
         """Several turns pass for a curve, and several small steps for correlated noise."""

@@ -42,7 +42,8 @@ def _filter(ways: Dynamics, belief: Any, rows: Any) -> Any:
     steps = jnp.stack([ways.walk, ways.bend, ways.noise, *[ways.drift] * (size - COEFFICIENTS)])
 
     def step(belief: Any, row: Any) -> Any:
-        (mean, covariance), (y, design, is_seen, is_real) = belief, row
+        (mean, covariance), (y, design, is_seen, shock, is_real) = belief, row
+        covariance = covariance.at[LEVEL, LEVEL].add(shock)
         along = jnp.sum(covariance * design[:, None], axis=1)
         precision = is_seen / jnp.sum(along * design[:, None], axis=0).clip(1e-12)
         error = y - jnp.sum(mean * design[:, None], axis=0)
@@ -154,8 +155,8 @@ class Stretch:
         return np.concatenate(found[::-1])[: len(self.innovations)]
 
 
-def filtered(y: np.ndarray, x: np.ndarray) -> Stretch:
-    """`y` has a known value, and `x` is standardised."""
+def filtered(y: np.ndarray, x: np.ndarray, cuts: Any = ()) -> Stretch:
+    """`y` has a known value, and `x` is standardised. The level has a shock at each of `cuts`."""
     rows, seen, ways = len(y), ~np.isnan(y), dynamics(bool(x.shape[1]))
     known, design = y[seen], np.column_stack([np.tile([1.0, 0, 1], (rows, 1)), x])
     steps = np.diff(known) - np.diff(x[seen], axis=0) @ rough_coefficients(known, x[seen])
@@ -168,7 +169,13 @@ def filtered(y: np.ndarray, x: np.ndarray) -> Stretch:
     first[NOISE] = ways.noise / (1 - ways.correlation**2)
 
     values = np.nan_to_num(y - known.mean()) / unit
-    columns = values, design, seen, np.ones(rows, bool)
+    columns = (
+        values,
+        design,
+        seen,
+        variances[LEVEL] * np.isin(range(rows), cuts),
+        np.ones(rows, bool),
+    )
     padded = [np.pad(own, [(0, -rows % _BLOCK)] + [(0, 0)] * (own.ndim - 1)) for own in columns]
     belief, blocks = (0 * first, np.eye(len(first))[..., None] * first), []
     with jax.enable_x64(True):
