@@ -139,6 +139,7 @@ def long(table: Table, options: argparse.Namespace) -> None:
     for name, y, inputs in (
         ("series", flips + noise, None),
         ("regression", flips * x[:, 0] + noise, x),
+        ("random walk", 30 * flips + noise.cumsum(), None),
     ):
         find = functools.cache(functools.partial(bd.changes, y, inputs))
         took = seconds(find)

@@ -9,7 +9,7 @@ import bnn_drift as bd
 from benchmarks.hindsight import families, marks
 from benchmarks.hindsight.changes import ROWS, SERIES
 from benchmarks.hindsight.paths import MODEL, simulate
-from bnn_drift._changes import restarts, shocks, tails
+from bnn_drift._changes import hints, restarts, series, shocks, tails
 
 
 def noise(*shape, seed=0):
@@ -51,6 +51,8 @@ def test_the_evidence_for_each_shock_is_that_of_a_gaussian_process():
         ]
         expected = np.array([*alone, log_evidence(sum(parts))]) - none
         np.testing.assert_allclose(stretch.log_factors()[row], expected, atol=2e-3)
+        told = shocks.filtered(y, x, [row]).log_evidence - stretch.log_evidence
+        assert told == pytest.approx(log_evidence(parts[0]) - none, abs=2e-3)
 
 
 def test_noise_is_scored_by_students_t():
@@ -195,6 +197,15 @@ def test_a_staircase_is_no_trend():
 def test_a_hundred_thousand_rows():
     found = bd.changes(2 * (np.arange(100_000) // 7_001 % 2) + noise(100_000))
     np.testing.assert_allclose(found["row"], 7_001 * np.arange(1, 15), atol=5)
+
+
+def test_a_long_series_keeps_the_hints_of_its_many_steps_and_few_of_a_random_walk():
+    cuts = np.cumsum(np.random.default_rng(0).integers(20, 60, 50))
+    steps = 6 * (np.searchsorted(cuts, np.arange(cuts[-1] + 30), "right") % 2)
+    np.testing.assert_allclose(bd.changes(steps + noise(len(steps)))["row"], cuts, atol=1)
+    walk = noise(5000).cumsum()
+    tried = series.Series(walk, np.zeros((5000, 0))).first_cuts()
+    assert len(tried) < len(hints.steps(walk, 9)) / 5
 
 
 def test_a_regression_names_the_one_coefficient_that_moved_in_its_own_units():
