@@ -38,7 +38,7 @@ def _one_step_ahead(frames: dict[str, pd.DataFrame], seed: int) -> tuple[Table, 
 def one_step(folder: Path, seed: int) -> None:
     frames = {name: data.series(folder, name) for name in data.SERIES}
     table, overall = _one_step_ahead(frames, seed)
-    table.row("geometric mean", "relative error", *overall, value=overall[-1], high=0.48)
+    table.row("geometric mean", "relative error", *overall, value=overall[-1], high=0.42)
 
 
 def held_out(folder: Path, seed: int) -> None:
