@@ -73,7 +73,7 @@ class Series:
         # Where the level wanders far, as that of a price does, the noise usually wanders too.
         wanders = stretch.likeliest.wanders
         is_slight = size_of(stretch.innovations)[0] < np.nanstd(y) / 2
-        noise = tails.log_factors(0.9 * (wanders or is_slight))
+        noise = tails.log_factors(0.9 if wanders or is_slight else 0)
         kinds = np.column_stack([_shocks(y, stretch, tails, self._spread), noise])
         if wanders:
             kinds[:, LEVEL] = np.logaddexp(kinds[:, LEVEL], _slow_steps(y, x, self._spread))
@@ -106,7 +106,7 @@ class Series:
     def moves(self, change: search.Change) -> tuple[np.ndarray, np.ndarray]:
         """The sizes and their errors: of the level, the slope, the noise and each coefficient."""
         known = np.flatnonzero(~np.isnan(self._y))
-        first, last = known.take(np.searchsorted(known, change.row) + _SIDES, mode="clip")
+        first, last = known.take(np.searchsorted(known, change.row) + _SIDES, mode="clip").tolist()
         before = self.read(max(change.start, first), change.row)
         after = self.read(change.row, min(change.stop, last + 1), -1)
         later = after.mean.copy()

@@ -67,7 +67,7 @@ def aligned_scores(runs: list[tuple[str, Any]]) -> np.ndarray:
     if len({len(own) for own in scores}) > 1:
         lengths = {name: len(own) for (name, _), own in zip(runs, scores, strict=True)}
         raise ValueError(f"Runs must cover the same rows, but their lengths are {lengths}")
-    missing = np.isnan(scores)
+    missing = np.isnan(np.stack(scores))
     if missing.any(0).all():
         raise ValueError("No row has a score in every run")
     if uneven := np.sum(missing.any(0) & ~missing.all(0)):

@@ -79,4 +79,5 @@ class EarlyRows:
         count = int(self.count)
         if count > ROOM:
             return None
-        return max(1, (min(VISITS[count < VISITS].min(), ROOM - batch_size) - count) // batch_size)
+        visit = int(VISITS[count < VISITS].min())
+        return max(1, (min(visit, ROOM - batch_size) - count) // batch_size)

@@ -90,7 +90,8 @@ class Bank:
         # A row that is predicted and at once learned takes a single step.
         is_joined = np.append(False, np.diff(at) == 0)
         keeps[:-1] |= is_joined[1:]
-        at, owners, keeps, order = (own[~is_joined] for own in (at, owners, keeps, order))
+        at, owners, order = (own[~is_joined] for own in (at, owners, order))
+        keeps = keeps[~is_joined]
 
         later, rows = later.encoded(self.waiting[at.min() : at.max() + 1], schema, settings)
         rows = series.Row(*(field[at - at.min()] for field in rows))

@@ -56,8 +56,8 @@ class Schedule:
             learned = jax.tree.map(lambda rate: kernel.forget_at_rate(pace * rate, dt), self.rates)
             others = np.repeat([not rules.reviews for rules in spec.groups], spec.sizes)
             forget = where_rows(jnp.asarray(others), forget, spec.layers.hold_static(learned))
-        jumps = spec.of_kind(Changepoint)
-        forget = where_rows(jumps & account.decided, jax.tree.map(decided, forget), forget)
+        jumps = jnp.logical_and(spec.of_kind(Changepoint), account.decided)
+        forget = where_rows(jumps, jax.tree.map(decided, forget), forget)
 
         def mean(own: jax.Array) -> jax.Array:
             average = jnp.minimum(jnp.tensordot(weights, own, 1), 1)

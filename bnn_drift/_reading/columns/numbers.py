@@ -104,8 +104,8 @@ class Numbers:
             if cell := cells.first(cells.present & kinds[kind]):
                 self.first[kind] = cell
         self.count += int(number.sum())
-        self.least = np.fmin.reduce(np.fmin(dot, comma), initial=self.least)
-        self.most = np.fmax.reduce(np.fmin(dot, comma), initial=self.most)
+        self.least = float(np.fmin.reduce(np.fmin(dot, comma), initial=self.least))
+        self.most = float(np.fmax.reduce(np.fmin(dot, comma), initial=self.most))
         if percent.any():
             found = {mark: np.where(percent, own / 100, own) for mark, own in found.items()}
         if np.array_equal(found["."], found[","], equal_nan=True):

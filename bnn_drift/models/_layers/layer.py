@@ -65,11 +65,11 @@ class Layer:
     @functools.cached_property
     def _places(self) -> np.ndarray:
         """Where each entry of `matrix` lies in the flat site."""
-        like = self.graph.latents[self.site].aval
-        digits = np.stack(np.divmod(np.arange(like.size), 2**12)).reshape(2, *like.shape)
+        like: Any = self.graph.latents[self.site].aval
+        digits = np.array(np.divmod(np.arange(like.size), 2**12)).reshape(2, *like.shape)
         with jax.core.eval_context():  # two digits, as a float32 holds no large index
-            high, low = np.asarray(jax.jit(jax.vmap(self.matrix))(digits.astype(like.dtype)), int)
-        return high * 2**12 + low
+            high, low = np.array(jax.jit(jax.vmap(self.matrix))(digits.astype(like.dtype)))
+        return high.astype(int) * 2**12 + low.astype(int)
 
     def as_wired(self, patches: jax.Array) -> jax.Array:
         """Patches, on a last axis, in the order of `wiring`'s matrix and with a 1 for its bias."""
