@@ -1,14 +1,14 @@
 """A training step against NumPyro's SVI and against plain SGD."""
 
 import argparse
-from typing import Any
+from collections.abc import Callable
 
 import jax
 import optax
 
 import bnn_drift as bd
 from benchmarks._table import Table
-from benchmarks.speed.steps import RATE, Problem
+from benchmarks.speed.steps import RATE, Problem, Work
 from benchmarks.speed.timing import cells_of, race
 
 # Layer sizes, batch size, and steps in one timed call.
@@ -32,15 +32,15 @@ def elbo(table: Table, options: argparse.Namespace) -> None:
 
 
 def _against_sgd(
-    table: Table, options: argparse.Namespace, kind: str, most: float | None, **settings: Any
+    table: Table,
+    options: argparse.Namespace,
+    kind: str,
+    size: tuple[tuple[int, ...], int, int],
+    make: Callable[[Problem], Work],
+    most: float | None = None,
 ) -> None:
-    size = LARGE if kind == "Soft Reset" else MEDIUM
     problem, sgd = Problem(*size), optax.sgd(RATE)
-    if kind == "Soft Reset":
-        work = problem.optimizer(bd.optim.soft_reset(sgd))
-    else:
-        work = problem.filter(bd.inference.gauss_newton(**settings), calibrate=not settings)
-    peer, ours = race(problem.optimizer(sgd), work, repeats=3 * options.repeats)
+    peer, ours = race(problem.optimizer(sgd), make(problem), repeats=3 * options.repeats)
     ratio, cells = ours.median / peer.median, cells_of(problem.steps, peer, ours)
     label = _label(f"{kind} step", size)
     cells = [label, "optax.sgd", *cells, f"{ratio:.2f}× the time"]
@@ -51,10 +51,15 @@ def _against_sgd(
 
 
 def soft_reset(table: Table, options: argparse.Namespace) -> None:
-    _against_sgd(table, options, "Soft Reset", 1.3)
+    optimizer = bd.optim.soft_reset(optax.sgd(RATE))
+    _against_sgd(table, options, "Soft Reset", LARGE, lambda own: own.optimizer(optimizer), 1.3)
 
 
 def gauss_newton(table: Table, options: argparse.Namespace) -> None:
-    cheapest = "Gauss-Newton, diagonal, cg_steps=1, uncalibrated"
-    _against_sgd(table, options, cheapest, 4, covariance="diagonal", cg_steps=1)
-    _against_sgd(table, options, "Default Gauss-Newton", None)
+    cheapest, default = (
+        bd.inference.gauss_newton("diagonal", cg_steps=1),
+        bd.inference.gauss_newton(),
+    )
+    kind = "Gauss-Newton, diagonal, cg_steps=1, uncalibrated"
+    _against_sgd(table, options, kind, MEDIUM, lambda own: own.filter(cheapest, calibrate=False), 4)
+    _against_sgd(table, options, "Default Gauss-Newton", MEDIUM, lambda own: own.filter(default))
