@@ -127,11 +127,12 @@ def test_a_sentinel_in_a_feature_does_no_lasting_harm(row):
 
 @pytest.mark.parametrize("apart", [1e-4, 1e-3, 1e-2])
 def test_first_targets_that_nearly_agree_do_no_lasting_harm(apart):
-    x = noise(1)[:60]
-    y = 100 + 10 * x + noise()[:60]
-    y[1] = y[0] + apart
-    found = bd.Learner("y", time="day").run(daily(y, x=x))
-    assert abs(found.prediction - y)[30:].mean() < 2
+    for seed in range(8):
+        x, errors = np.random.default_rng(seed).normal(size=(2, 60))
+        y = 100 + 10 * x + errors
+        y[1] = y[0] + apart
+        found = bd.Learner("y", time="day").run(daily(y, x=x))
+        assert abs(found.prediction - y)[30:].mean() < 2
 
 
 @pytest.mark.parametrize("calm", [1e-6, 1e-4, 1e-2])
