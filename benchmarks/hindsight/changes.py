@@ -30,11 +30,13 @@ SERIES: dict[str, tuple[Callable[[np.ndarray], np.ndarray], int]] = {
     "rare events": (lambda e: 1.0 * (e > 1.8), 0),
     "AR(1), 0.9": (lambda e: signal.lfilter([1], [1, -0.9], e), 0),
     "random walk": (np.cumsum, 0),
+    "growth by a share that varies": (lambda e: np.exp(3 * _TIME + e.cumsum() / 100), 0),
     "smooth curve": (lambda e: 10 * _TIME**2 + np.sin(9 * _TIME) + e, 0),
     "step of 0.5 sd": (lambda e: 0.5 * _STEP + e, 1),
     "step of 1 sd": (lambda e: _STEP + e, 1),
     "step of 2 sd": (lambda e: 2 * _STEP + e, 1),
     "bend, rising 10 sd": (lambda e: 20 * np.maximum(_TIME - 0.5, 0) + e, 1),
+    "random walk whose drift turns": (lambda e: np.cumsum(e + 0.5 * _STEP - 0.25), 1),
 }
 # What is added to x·w, from the first of three inputs and white noise.
 REGRESSIONS: dict[str, tuple[Callable[[np.ndarray, np.ndarray], np.ndarray], int]] = {

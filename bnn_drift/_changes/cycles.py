@@ -95,7 +95,12 @@ def _fit(y: np.ndarray, turns: np.ndarray, size: int, is_dated: bool) -> tuple[f
     shift, repeats = away.sum(axis=0) / np.maximum(counts, 1), counts[counts > 0].mean()
     if repeats < 1.5:
         return 0.0, 0 * y
-    power = np.sum(abs(np.fft.rfft(away - shift * ~np.isnan(grid))[:, 1:]) ** 2, axis=0)
+    own = np.fft.rfft(away - shift * ~np.isnan(grid))[:, 1:]
+    power, is_searched = np.sum(abs(own) ** 2, axis=0), size > _SHORT and not is_dated
+    if is_searched:
+        # Steps at nearly even gaps drift in phase, so that each repeat errs as the last did.
+        kept = np.sum((own[1:] * own[:-1].conj()).real, axis=0).clip(0) / (power + 1e-300)
+        power = power * (1 + kept) / (1 - kept)
     pooled = min(2 * int(8 / repeats) + 1, len(power))
     freedom, harmonics = pooled * (repeats - 1), np.fft.rfft(middle + shift)[1:]
     noise = ndimage.uniform_filter1d(power, pooled) / (repeats * (repeats - 1))

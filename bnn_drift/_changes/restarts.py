@@ -134,12 +134,6 @@ class Restarts:
         usual = np.median(ahead[scored]) if scored.any() else 0
         return scored * (usual - ahead), scored * (usual - behind)
 
-    def log_evidence(self, start: int, stop: int) -> float:
-        return float(self._side(start, 1, stop - start)[0][-1])
-
-    def guesses(self, start: int, stop: int) -> list[int]:
-        return []
-
     def first_cuts(self) -> list[int]:
         """Look closely where both directions stumble. Over many changes, one cut gains little."""
         ahead, behind = (np.cumsum(np.append(0, own)) for own in self._surprises())
@@ -194,11 +188,11 @@ class Restarts:
         reading = self._read_on(self._unread, edge, direction, count)
         return take(jax.device_get(reading.states), reading.totals[-1].argmax())
 
-    def moves(self, change: search.Change) -> Moves:
+    def moves(self, change: search.Change, start: int, stop: int) -> Moves:
         """Between what the rows before the change say of its eve, and those after of its day."""
         sides = (
-            self._best_state(change.start, 1, change.row - change.start),
-            self._best_state(change.stop, -1, change.stop - change.row),
+            self._best_state(start, 1, change.row - start),
+            self._best_state(stop, -1, stop - change.row),
         )
         if self._model.is_network:
             return {_FUNCTION: self._function_move(sides, change.row)}
@@ -241,4 +235,5 @@ def quantities(model: Model) -> list[str]:
 
 def find(model: Model, x: PyTree, y: np.ndarray) -> list[Finding]:
     restarts = Restarts(model, x, y)
-    return [(change, restarts.moves(change)) for change in search.find(restarts)]
+    spans = search.with_neighbours(search.find(restarts), len(y))
+    return [(span[0], restarts.moves(*span)) for span in spans]

@@ -1,15 +1,19 @@
 """Where to cut a stream into segments, given the evidence for a cut between any two rows."""
 
-import dataclasses
 import itertools
-from typing import Protocol
+from collections.abc import Iterator
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from scipy import ndimage, special
 
-_PRIOR_ODDS = 0.15
-"""Of a first change somewhere in the stream. Each one that is found makes another likelier."""
-_MOST_ROUNDS, _LONGEST_TRIAL = 30, 2000
+_FIRST_ODDS, _SECOND_ODDS, _MORE_ODDS = 0.2, 1.2, 0.3
+"""The prior odds of a first change somewhere in the stream, of a second, and what each one adds.
+
+The last must be well below 1, or weak changes would keep each other in and breed more.
+"""
+LOG_COST_OF_FIRST = np.log(_SECOND_ODDS / _FIRST_ODDS)
+_MOST_ROUNDS, _NEAR = 30, 10
 _LEVEL = 0.9
 SHORTEST, SHORTEST_WITH_INPUTS = 3, 10
 
@@ -23,35 +27,26 @@ class Segments(Protocol):
         """Those rows' evidence for one change at each of start, ..., stop, against none."""
         ...
 
-    def log_evidence(self, start: int, stop: int) -> float:
-        """Of those rows as one segment."""
-        ...
-
     def first_cuts(self) -> list[int]:
         """Rows to start the search from."""
         ...
 
-    def guesses(self, start: int, stop: int) -> list[int]:
-        """Rows among those whose changes, if there are any, would show only together."""
-        ...
 
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Change:
+class Change(NamedTuple):
     row: int
     earliest: int
     latest: int
     probability: float
-    start: int
-    stop: int
-    """The change's neighbours, or the ends of the stream."""
+    kinds: tuple[int, ...] = ()
+    """Which of the quantities the evidence is for, if it says."""
 
 
 def _log_odds(
     segments: Segments, start: int, stop: int, others: int, room: int | None = None
 ) -> np.ndarray:
     """Of one change at each of start, ..., stop, against none. It leaves `room` before `stop`."""
-    odds = segments.log_factors(start, stop) + np.log((_PRIOR_ODDS + others / 2) / segments.rows)
+    prior = _SECOND_ODDS + _MORE_ODDS * (others - 1) if others else _FIRST_ODDS
+    odds = segments.log_factors(start, stop) + np.log(prior / segments.rows)
     odds[: segments.shortest] = odds[-(room or segments.shortest) :] = -np.inf
     return odds
 
@@ -65,11 +60,11 @@ def proposals(segments: Segments, start: int, stop: int, others: int = 0) -> lis
     return [start + at.start + int(odds[at].argmax()) for (at,) in ndimage.find_objects(stretches)]
 
 
-def _reconsidered(segments: Segments, edges: list[int], outside: int) -> list[int]:
+def _reconsidered(segments: Segments, edges: list[int]) -> list[int]:
     """Move each inner edge to the best row between its neighbours, or drop it."""
     kept = edges[:1]
     for done, stop in enumerate(edges[2:], 3):
-        others = outside + len(kept) - 1 + len(edges) - done
+        others = len(kept) - 1 + len(edges) - done
         # The next cut will make way, or two could hold each other on either side of a change.
         odds = _log_odds(segments, kept[-1], stop, others, 1 if stop < edges[-1] else None)
         if special.logsumexp(odds) > 0:
@@ -77,60 +72,44 @@ def _reconsidered(segments: Segments, edges: list[int], outside: int) -> list[in
     return [*kept, edges[-1]]
 
 
-def _settled(segments: Segments, edges: list[int], outside: int = 0) -> list[int]:
-    """Add, move and drop inner edges until none of that helps. `outside` counts other changes."""
-    seen, edges = list[list[int]](), _reconsidered(segments, edges, outside)
+def _settled(segments: Segments, edges: list[int]) -> list[int]:
+    """Add, move and drop inner edges until none of that helps."""
+    seen, edges = list[list[int]](), _reconsidered(segments, edges)
     while edges not in seen and len(seen) < _MOST_ROUNDS:
         seen.append(edges)
-        spans, others = itertools.pairwise(edges), outside + len(edges) - 2
+        spans, others = itertools.pairwise(edges), len(edges) - 2
         added = [cut for span in spans for cut in proposals(segments, *span, others)]
-        edges = _reconsidered(segments, sorted(edges + added), outside)
+        edges = _reconsidered(segments, sorted(edges + added))
     return edges
 
 
-def _log_odds_of_all(segments: Segments, edges: list[int], outside: int) -> float:
-    """For all the inner edges, against none.
-
-    Segments that are judged apart share nothing, and each pays for all its parameters. What a cut
-    gains by sharing is known from its own odds.
-    """
-    parts = list(itertools.starmap(segments.log_evidence, itertools.pairwise(edges)))
-    total = sum(parts) - segments.log_evidence(edges[0], edges[-1])
-    for count, (start, stop) in enumerate(zip(edges, edges[2:], strict=False)):
-        apart = parts[count] + parts[count + 1] - segments.log_evidence(start, stop)
-        total += special.logsumexp(_log_odds(segments, start, stop, outside + count)) - apart
-    return total
+def described(row: int, log_odds: float, places: np.ndarray, start: int = 0) -> Change:
+    """The change at `row`. `places` holds the log odds of its lying at each row from `start` on."""
+    ends = np.searchsorted(special.softmax(places).cumsum(), [(1 - _LEVEL) / 2, (1 + _LEVEL) / 2])
+    earliest, latest = min(row, start + int(ends[0])), max(row, start + int(ends[1]))
+    return Change(row, earliest, latest, float(special.expit(log_odds)))
 
 
-def _describe(segments: Segments, cuts: list[int]) -> list[Change]:
-    """How likely each change is, and where it may lie, given its neighbours."""
-    edges, found = [0, *cuts, segments.rows], []
-    for start, row, stop in zip(edges, cuts, edges[2:], strict=False):
-        odds = _log_odds(segments, start, stop, len(cuts) - 1)
-        ends = np.searchsorted(special.softmax(odds).cumsum(), [(1 - _LEVEL) / 2, (1 + _LEVEL) / 2])
-        found.append(
-            Change(
-                row=row,
-                earliest=min(row, start + int(ends[0])),
-                latest=max(row, start + int(ends[1])),
-                probability=float(special.expit(special.logsumexp(odds))),
-                start=start,
-                stop=stop,
-            )
-        )
-    return found
+def _central(places: np.ndarray) -> int:
+    """The mean of the rows near the likeliest, which may itself be a lone peak."""
+    (near,) = np.nonzero(abs(np.arange(len(places)) - places.argmax()) <= _NEAR)
+    return round(near @ special.softmax(places[near]))
 
 
 def find(segments: Segments) -> list[Change]:
-    """Settle the cuts, and then try several at once in each segment that is left."""
+    """The changes that are each more likely than not, given their neighbours."""
     edges = _settled(segments, [0, *segments.first_cuts(), segments.rows])
-    others, added = len(edges) - 2, []
-    for start, stop in itertools.pairwise(edges):
-        parts = np.linspace(start, stop, 2 + (stop - start) // _LONGEST_TRIAL).astype(int).tolist()
-        for first, last in itertools.pairwise(parts):
-            if guesses := segments.guesses(first, last):
-                own = _settled(segments, [first, *guesses, last], others)
-                if len(own) > 2 and _log_odds_of_all(segments, own, others) > 0:
-                    added += own[1:-1]
-    edges = _settled(segments, sorted(edges + added)) if added else edges
-    return [change for change in _describe(segments, edges[1:-1]) if change.probability > 0.5]
+    found, others, strongest = list[Change](), len(edges) - 3, -np.inf
+    for stop in edges[2:]:
+        start = found[-1].row if found else 0
+        if (total := special.logsumexp(odds := _log_odds(segments, start, stop, others))) > 0:
+            found.append(described(start + _central(odds), total, odds, start))
+            strongest = max(strongest, total)
+    # Each was judged as one among others, but the strongest must stand as the first.
+    return found if not others or strongest > LOG_COST_OF_FIRST else []
+
+
+def with_neighbours(changes: list[Change], rows: int) -> Iterator[tuple[Change, int, int]]:
+    """Each change, with the rows of those beside it or the ends of the stream."""
+    edges = [0, *(change.row for change in changes), rows]
+    return zip(changes, edges, edges[2:], strict=False)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy import special
 
-from bnn_drift._changes import hints, search, shocks
+from bnn_drift._changes import lines, outline, search, shocks
 from bnn_drift._changes.cycles import seasonal_part
 from bnn_drift._changes.shocks import LEVEL, SLOPE
 from bnn_drift._changes.spikes import find_spikes, unrounded
@@ -19,9 +19,11 @@ if TYPE_CHECKING:
 _REACH, _WINDOW = 384, 1536
 """The evidence for a change rests on at least so many rows on either side, if there are any."""
 _SIDES = np.array([-_WINDOW, _WINDOW])
-_PROMISE, _MARGIN = 1.0, 64
-"""The nats that a hinted step must gain on average, with so many rows around the outer ones."""
-_STRIDES, _FEWEST_STRIDES = (2, 4, 8, 16), 12
+_PART = 800
+"""So many rows are sketched at a time."""
+_STEP_GAIN, _TURN_GAIN = 2.5, 3.0
+"""The nats that a sketch's breaks must gain on average, to be tried."""
+_NOISE_LASTS, _APART = 24, 16
 
 
 class Series:
@@ -39,9 +41,12 @@ class Series:
             kinds = [0.25, 0.05, *[0.35 / inputs] * inputs, 0.2, 0.15]
         self._log_kinds = np.log(kinds)
 
-    def read(self, start: int, stop: int, direction: int = 1) -> shocks.Stretch:
+    def read(
+        self, start: int, stop: int, direction: int = 1, tilts: bool = False
+    ) -> shocks.Stretch:
+        """With `tilts`, the level has a slope whatever its dynamics."""
         y, x = (own[start:stop][::direction] for own in (self._y, self._x))
-        return shocks.filtered(y, x)
+        return shocks.filtered(y, x, turns=[0] if tilts else [])
 
     def log_evidence(self, start: int, stop: int) -> float:
         edges = np.linspace(start, stop, 2 + (stop - start) // (2 * _WINDOW)).astype(int)
@@ -71,44 +76,48 @@ class Series:
         stretch = shocks.filtered(y, x)
         tails = Tails(stretch.innovations)
         # Where the level wanders far, as that of a price does, the noise usually wanders too.
-        wanders = stretch.likeliest.wanders
         is_slight = size_of(stretch.innovations)[0] < np.nanstd(y) / 2
-        noise = tails.log_factors(0.9 if wanders or is_slight else 0)
+        noise = tails.log_factors(0.9 if stretch.likeliest.wanders or is_slight else 0)
         kinds = np.column_stack([_shocks(y, stretch, tails, self._spread), noise])
-        if wanders:
-            kinds[:, LEVEL] = np.logaddexp(kinds[:, LEVEL], _slow_steps(y, x, self._spread))
         return np.where(is_possible, special.logsumexp(kinds + self._log_kinds, axis=1), -np.inf)
 
     def first_cuts(self) -> list[int]:
-        """Many steps together pass for a random walk, and many changes of noise for growth."""
-        steps = hints.steps(self._y, 9)
-        if self.rows > _WINDOW:
-            stretches = itertools.groupby(steps, lambda row: row // (2 * _REACH))
-            steps = [row for _, own in stretches for row in self._if_promising(list(own))]
-        return hints.merged(steps, hints.noisier_or_calmer(self._y), 16)
+        """Many steps together pass for a random walk, turns for a curve, and noise for growth."""
+        edges = np.linspace(0, self.rows, 2 + self.rows // _PART).astype(int).tolist()
+        return [a + row for a, b in itertools.pairwise(edges) for row in self._promising(a, b)]
 
-    def _if_promising(self, cuts: list[int]) -> list[int]:
-        """Correlated noise seems to step every few rows, and trying each such row would be slow."""
-        rows = slice(start := max(cuts[0] - _MARGIN, 0), cuts[-1] + _MARGIN)
-        given = self._y[rows], self._x[rows]
-        gain = shocks.filtered(*given, np.array(cuts) - start).log_evidence
-        return cuts if gain - shocks.filtered(*given).log_evidence > _PROMISE * len(cuts) else []
-
-    def guesses(self, start: int, stop: int) -> list[int]:
-        """Several turns pass for a curve, and several small steps for correlated noise."""
-        if np.isnan(y := self._y[start:stop]).all():
+    def _promising(self, start: int, stop: int) -> list[int]:
+        """Correlated noise seems to break every few rows, and trying them all would be slow."""
+        y, x = self._y[start:stop], self._x[start:stop]
+        if np.isnan(y).all():
             return []
-        way = self.read(start, stop).likeliest
-        has_steps = (way.walk or way.correlation > 0.5) and self.rows <= _WINDOW
-        rows = hints.corners(y) if way.bend else hints.steps(y, 4) if has_steps else []
-        return [start + row for row in rows]
+        whole, rest = shocks.filtered(y, x), _rest(y, x)
 
-    def moves(self, change: search.Change) -> tuple[np.ndarray, np.ndarray]:
+        def gains(cuts: list[int]) -> bool:
+            trials = (cuts, [], _STEP_GAIN), ([], cuts, _TURN_GAIN), (cuts, cuts, _TURN_GAIN)
+            return bool(cuts) and any(
+                shocks.filtered(y, x, *own).log_evidence > whole.log_evidence + gain * len(cuts)
+                for *own, gain in trials
+            )
+
+        cuts: list[int] = next(
+            filter(gains, (own(rest) for own in (lines.detailed, lines.rough))), []
+        )
+        noise = lines.detailed(whole.innovations, _NOISE_LASTS)
+        return sorted(cuts + [row for row in noise if all(abs(row - own) > _APART for own in cuts)])
+
+    def changes(self, is_relative: bool) -> list[search.Change]:
+        """Those that show alone, and then those that show together."""
+        found = search.find(self)
+        rows = lines.rough(np.exp(self._y) if is_relative else _rest(self._y, self._x))
+        return sorted(found + outline.find(self._y, self._x, rows, [own.row for own in found]))
+
+    def moves(self, change: search.Change, start: int, stop: int) -> tuple[np.ndarray, np.ndarray]:
         """The sizes and their errors: of the level, the slope, the noise and each coefficient."""
         known = np.flatnonzero(~np.isnan(self._y))
         first, last = known.take(np.searchsorted(known, change.row) + _SIDES, mode="clip").tolist()
-        before = self.read(max(change.start, first), change.row)
-        after = self.read(change.row, min(change.stop, last + 1), -1)
+        before = self.read(max(start, first), change.row, 1, SLOPE in change.kinds)
+        after = self.read(change.row, min(stop, last + 1), -1, SLOPE in change.kinds)
         later = after.mean.copy()
         later[LEVEL], later[SLOPE] = later[LEVEL] - later[SLOPE], -later[SLOPE]
         sizes, errors = later - before.mean, np.sqrt(before.variance + after.variance)
@@ -132,16 +141,8 @@ def _shocks(y: np.ndarray, stretch: shocks.Stretch, tails: Tails, spread: float)
     return found - forgiven[shows]
 
 
-def _slow_steps(y: np.ndarray, x: np.ndarray, spread: float) -> np.ndarray:
-    """The evidence for a step that takes some rows: it is a shock among rows that far apart."""
-    found = np.full((2 * len(_STRIDES), len(y)), -np.inf)
-    for own, (stride, half) in zip(found, itertools.product(_STRIDES, (0, 1)), strict=True):
-        taken = slice(first := half * stride // 2, None, stride)
-        if np.sum(~np.isnan(y[taken])) >= _FEWEST_STRIDES:
-            stretch = shocks.filtered(y[taken], x[taken])
-            levels = _shocks(y[taken], stretch, Tails(stretch.innovations), spread)[2:-1, LEVEL]
-            own[first + stride * np.arange(2, 2 + len(levels)) - (stride - 1) // 2] = levels
-    return special.logsumexp(found, axis=0) - np.log(len(_STRIDES))
+def _rest(y: np.ndarray, x: np.ndarray) -> np.ndarray:
+    return y - x @ shocks.rough_coefficients(y, x)
 
 
 def _cleaned(y: np.ndarray, x: np.ndarray, time: "pd.Index | None", steps: Any = 0) -> np.ndarray:
@@ -166,13 +167,14 @@ def find(
         own, theirs = (Series(part + both, x).log_evidence(0, len(y)) for part in (values, logs))
         if is_relative := theirs - np.nansum(np.log(y) + both) > own:
             y, given, values = np.log(y), np.log(given), logs
-    changes = search.find(series := Series(values, x))
+    changes = (series := Series(values, x)).changes(is_relative)
     if changes and np.nanmax(abs(values - y)):
         # A step leaks into the first estimate of a cycle, and so has echoes of up to half its size.
         steps = np.zeros(len(y))
-        steps[[change.row for change in changes]] = [series.moves(own)[0][LEVEL] for own in changes]
+        for span in search.with_neighbours(changes, len(y)):
+            steps[span[0].row] = series.moves(*span)[0][LEVEL]
         values = _cleaned(y, x, time, np.cumsum(steps * (abs(steps) > abs(steps).max() / 2)))
-        changes = search.find(Series(values, x))
+        changes = Series(values, x).changes(is_relative)
     values = values - y + given
     series = Series(np.exp(values) if is_relative else values, x)
-    return [(change, series.moves(change)) for change in changes]
+    return [(span[0], series.moves(*span)) for span in search.with_neighbours(changes, len(y))]

@@ -16,7 +16,7 @@ from scipy import special
 from bnn_drift._changes.dynamics import Dynamics, dynamics
 
 LEVEL, SLOPE, NOISE, COEFFICIENTS = 0, 1, 2, 3
-SIZES = np.array([0.3, 1.0, 3.0])
+SIZES = np.array([0.6, 1.2, 2.5])
 """A shock's standard deviation is one of these, times the stretch's."""
 RISE = 6.0
 """The same holds for what a slope adds over this fraction of the stretch, inverted."""
@@ -25,11 +25,13 @@ _VAGUE, _BLOCK = 10.0, 128
 
 def _onwards(ways: Dynamics, own: jax.Array) -> jax.Array:
     """The transition, along the first axis."""
-    return jnp.concatenate([own[:1] + own[1:2], own[1:2], ways.correlation * own[2:3], own[3:]])
+    level = own[:1] + own[1:2] + ways.momentum * own[2:3]
+    return jnp.concatenate([level, own[1:2], ways.correlation * own[2:3], own[3:]])
 
 
 def _backwards(ways: Dynamics, own: jax.Array) -> jax.Array:
-    return jnp.concatenate([own[:1], own[:1] + own[1:2], ways.correlation * own[2:3], own[3:]])
+    noise = ways.correlation * own[2:3] + ways.momentum * own[:1]
+    return jnp.concatenate([own[:1], own[:1] + own[1:2], noise, own[3:]])
 
 
 def _on_both_sides(apply: Any, ways: Dynamics, matrix: jax.Array) -> jax.Array:
@@ -43,7 +45,8 @@ def _filter(ways: Dynamics, belief: Any, rows: Any) -> Any:
 
     def step(belief: Any, row: Any) -> Any:
         (mean, covariance), (y, design, is_seen, shock, is_real) = belief, row
-        covariance = covariance.at[LEVEL, LEVEL].add(shock)
+        covariance = covariance.at[LEVEL, LEVEL].add(shock[LEVEL])
+        covariance = covariance.at[SLOPE, SLOPE].add(shock[SLOPE])
         along = jnp.sum(covariance * design[:, None], axis=1)
         precision = is_seen / jnp.sum(along * design[:, None], axis=0).clip(1e-12)
         error = y - jnp.sum(mean * design[:, None], axis=0)
@@ -155,27 +158,26 @@ class Stretch:
         return np.concatenate(found[::-1])[: len(self.innovations)]
 
 
-def filtered(y: np.ndarray, x: np.ndarray, cuts: Any = ()) -> Stretch:
-    """`y` has a known value, and `x` is standardised. The level has a shock at each of `cuts`."""
+def filtered(y: np.ndarray, x: np.ndarray, steps: Any = (), turns: Any = ()) -> Stretch:
+    """`y` has a known value, and `x` is standardised.
+
+    The level has a shock at each row of `steps`, and the slope at each of `turns`.
+    """
     rows, seen, ways = len(y), ~np.isnan(y), dynamics(bool(x.shape[1]))
     known, design = y[seen], np.column_stack([np.tile([1.0, 0, 1], (rows, 1)), x])
-    steps = np.diff(known) - np.diff(x[seen], axis=0) @ rough_coefficients(known, x[seen])
-    rough = 1.05 * np.median(abs(steps - np.median(steps))) if len(steps) else 0
+    moves = np.diff(known) - np.diff(x[seen], axis=0) @ rough_coefficients(known, x[seen])
+    rough = 1.05 * np.median(abs(moves - np.median(moves))) if len(moves) else 0
     spread = known.std() or 1e-8 * abs(known[0]) or 1e-100
     unit = max(rough, 1e-4 * spread)
     variances = (spread / unit * np.array([1, RISE / rows, 0, *[1] * x.shape[1]])) ** 2
     first = np.outer(_VAGUE * variances, np.ones(len(ways.noise)))
-    first[SLOPE] *= ways.tilts / _VAGUE
+    # A slope that moves freely has done so before the first row too.
+    first[SLOPE] = ways.tilts * variances[SLOPE] + ways.wanders * ways.bend * rows
     first[NOISE] = ways.noise / (1 - ways.correlation**2)
 
     values = np.nan_to_num(y - known.mean()) / unit
-    columns = (
-        values,
-        design,
-        seen,
-        variances[LEVEL] * np.isin(range(rows), cuts),
-        np.ones(rows, bool),
-    )
+    shocks = variances[:NOISE] * np.transpose([np.isin(range(rows), own) for own in (steps, turns)])
+    columns = values, design, seen, shocks, np.ones(rows, bool)
     padded = [np.pad(own, [(0, -rows % _BLOCK)] + [(0, 0)] * (own.ndim - 1)) for own in columns]
     belief, blocks = (0 * first, np.eye(len(first))[..., None] * first), []
     with jax.enable_x64(True):

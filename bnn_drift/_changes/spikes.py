@@ -25,9 +25,10 @@ def find_spikes(y: np.ndarray) -> np.ndarray:
     seen = ~np.isnan(y)
     known, longest = y[seen], 2
     steps = abs(np.diff(known, prepend=known[1:2]))
-    width = min(_AROUND, len(known) // 2 * 2 - 1)
-    sides = (ndimage.median_filter(steps, width, origin=way * (width // 2)) for way in (-1, 1))
-    noise = 1.05 * np.maximum(*sides)
+    half = min(_AROUND // 2, len(known) // 2 - 1)
+    # Near an end the window stays whole, as a mirrored one would count each spike twice.
+    sides = np.add.outer([-half, half], range(len(known))).clip(half, len(known) - 1 - half)
+    noise = 1.05 * ndimage.median_filter(steps, 2 * half + 1)[sides].max(axis=0)
     for _ in range(_ROUNDS):
         away = abs(known - ndimage.median_filter(known, 2 * longest + 1, mode="mirror"))
         if (spikes := away > _SPIKE * noise).any():

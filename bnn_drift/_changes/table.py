@@ -32,7 +32,7 @@ def table(
     columns |= {name: field(name, int) for name in ("earliest", "latest")}
     if time is not None:
         columns |= {f"{name}_time": time[columns[name]] for name in ("earliest", "latest")}
-    columns["moved"] = pd.array([_what_moved(moves) for _, moves in findings], "string")
+    columns["moved"] = pd.array([_what_moved(*own) for own in findings], "string")
     for name in quantities:
         label = f"{name}_change" if name in columns else name
         pairs = np.array([moves[name] for _, moves in findings], float).reshape(-1, 2)
@@ -40,8 +40,9 @@ def table(
     return pd.DataFrame(columns)
 
 
-def _what_moved(moves: Moves) -> str:
-    """The names of those that clearly did, the clearest first. Failing any, the nearest to it."""
-    clarity = {name: abs(size) / (scale + 1e-30) for name, (size, scale) in moves.items()}
-    first, *rest = sorted(clarity, key=clarity.__getitem__, reverse=True)
-    return ", ".join([first, *(name for name in rest if clarity[name] > _CLEARLY)])
+def _what_moved(change: Change, moves: Moves) -> str:
+    """The clearest of those that the evidence is for, and then any other that clearly did."""
+    names, clarity = list(moves), [abs(size) / (scale + 1e-30) for size, scale in moves.values()]
+    first = max(change.kinds or range(len(names)), key=clarity.__getitem__)
+    rest = sorted({*range(len(names))} - {first}, key=clarity.__getitem__, reverse=True)
+    return ", ".join([names[first], *(names[own] for own in rest if clarity[own] > _CLEARLY)])

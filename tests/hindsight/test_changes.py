@@ -1,15 +1,17 @@
 """`bd.changes`: its evidence against brute force, and its findings against the truth."""
 
+import itertools
+
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import integrate, special, stats
+from scipy import integrate, linalg, special, stats
 
 import bnn_drift as bd
 from benchmarks.hindsight import families, marks
 from benchmarks.hindsight.changes import ROWS, SERIES
 from benchmarks.hindsight.paths import MODEL, simulate
-from bnn_drift._changes import hints, restarts, series, shocks, tails
+from bnn_drift._changes import cycles, lines, restarts, series, shocks, spikes, tails
 
 
 def noise(*shape, seed=0):
@@ -28,9 +30,13 @@ def test_the_evidence_for_each_shock_is_that_of_a_gaussian_process():
 
     def log_evidence(extra):
         terms = []
-        for prior, kept, spread, tilts, walk, bend, drift in zip(*stretch.ways, strict=True):
-            covariance = spread / (1 - kept**2) * kept ** abs(time[:, None] - time) + walk * low
-            covariance += 10 * level + tilts * slope * np.outer(time, time) + bend * ramps @ ramps.T
+        ways = zip(*stretch.ways, stretch.ways.wanders, strict=True)
+        for prior, kept, spread, tilts, walk, bend, drift, momentum, wanders in ways:
+            covariance = spread / (1 - kept**2) * linalg.toeplitz(kept ** np.arange(rows))
+            covariance = covariance.cumsum(0).cumsum(1) if momentum else covariance
+            covariance = covariance[np.ix_(time, time)] + walk * low
+            covariance += (tilts * slope + wanders * bend * rows) * np.outer(time, time)
+            covariance += 10 * level + bend * ramps @ ramps.T
             covariance += (10 * coefficient + drift * low) * np.outer(own, own) + extra
             squares = values @ np.linalg.solve(covariance, values)
             terms.append(
@@ -51,8 +57,25 @@ def test_the_evidence_for_each_shock_is_that_of_a_gaussian_process():
         ]
         expected = np.array([*alone, log_evidence(sum(parts))]) - none
         np.testing.assert_allclose(stretch.log_factors()[row], expected, atol=2e-3)
-        told = shocks.filtered(y, x, [row]).log_evidence - stretch.log_evidence
-        assert told == pytest.approx(log_evidence(parts[0]) - none, abs=2e-3)
+        for kind, part in zip(("steps", "turns"), parts, strict=False):
+            told = shocks.filtered(y, x, **{kind: [row]}).log_evidence - stretch.log_evidence
+            assert told == pytest.approx(log_evidence(part) - none, abs=2e-3)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_sketch_is_the_cheapest_of_all_segmentations(seed):
+    y = np.repeat(3 * noise(4, seed=seed), 5) + noise(20, seed=seed + 3).cumsum() / 2
+    y = (y - y.mean()) / y.std()
+
+    def cost(start, stop):
+        time, own = np.arange(start, stop), y[start:stop]
+        left = [np.var(own - np.polyval(np.polyfit(time, own, degree), time)) for degree in (0, 1)]
+        return min(len(own) / 2 * np.log(np.add(left, 0.02**2)) + np.log(20) * np.array([1.4, 2]))
+
+    inner = (own for count in range(5) for own in itertools.combinations(range(4, 17), count))
+    allowed = [edges for own in inner if np.diff(edges := [0, *own, 20]).min() >= 4]
+    best = min(allowed, key=lambda edges: sum(itertools.starmap(cost, itertools.pairwise(edges))))
+    assert lines.detailed(y) == best[1:-1] != []
 
 
 def test_noise_is_scored_by_students_t():
@@ -199,13 +222,55 @@ def test_a_hundred_thousand_rows():
     np.testing.assert_allclose(found["row"], 7_001 * np.arange(1, 15), atol=5)
 
 
-def test_a_long_series_keeps_the_hints_of_its_many_steps_and_few_of_a_random_walk():
+def test_a_long_series_starts_from_its_many_steps_and_from_few_breaks_of_a_random_walk():
     cuts = np.cumsum(np.random.default_rng(0).integers(20, 60, 50))
     steps = 6 * (np.searchsorted(cuts, np.arange(cuts[-1] + 30), "right") % 2)
     np.testing.assert_allclose(bd.changes(steps + noise(len(steps)))["row"], cuts, atol=1)
     walk = noise(5000).cumsum()
     tried = series.Series(walk, np.zeros((5000, 0))).first_cuts()
-    assert len(tried) < len(hints.steps(walk, 9)) / 5
+    assert len(tried) < sum(len(lines.detailed(own)) for own in np.split(walk, 8)) / 5
+
+
+def test_many_turns_are_no_curve():
+    y = np.cumsum(0.2 * (-1) ** (np.arange(3000) // 230)) + noise(3000)
+    found = bd.changes(y)["row"].tolist()
+    assert marks.pooled_f1([(found, range(230, 2900, 230))]) > 0.9
+
+
+@pytest.mark.parametrize("each", [30, 700], ids=["rows", "blocks"])
+@pytest.mark.parametrize("seed", range(3))
+def test_the_turns_of_a_series_with_momentum_are_found(each, seed):
+    moves = np.repeat([0, 8, 0], each) / each**0.5 + np.convolve(
+        noise(3 * each, seed=seed), [0.3] * 3, "same"
+    )
+    found = bd.changes(moves.cumsum())
+    np.testing.assert_allclose(found["row"], [each, 2 * each], atol=each / 7)
+    assert found["moved"].str.startswith("slope").all()
+    assert np.all(abs(found["slope"] - np.array([8, -8]) / each**0.5) < 3 * found["slope_sd"])
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_wandering_series_with_long_gaps_has_known_rows_between_its_changes(seed):
+    y = np.cumsum(np.repeat([1, -1, 2, 0], 40) + noise(160, seed=seed))
+    y[np.arange(160) % 40 < 25] = np.nan
+    found = bd.changes(y)
+    assert len(found)
+    assert min(np.isfinite(own).sum() for own in np.split(y, found["row"])) >= 3
+
+
+def test_steps_at_nearly_even_gaps_leave_no_cycle():
+    for seed in range(8):
+        cuts = np.cumsum(np.random.default_rng(seed).integers(40, 80, 75))
+        y = 4 * (np.searchsorted(cuts, np.arange(3000), "right") % 2) + noise(3000, seed=seed)
+        assert not cycles.seasonal_part(y, None).any()
+
+
+def test_spikes_near_an_end_are_found_as_often_as_others():
+    y = noise(200, 200)
+    ends, middle = [5, 10, 190, 195], [65, 70, 130, 135]
+    y[:, ends + middle] = 8
+    found = np.array([spikes.find_spikes(own) for own in y])
+    assert found[:, ends].mean() > found[:, middle].mean() - 0.03 > 0.85
 
 
 def test_a_regression_names_the_one_coefficient_that_moved_in_its_own_units():
