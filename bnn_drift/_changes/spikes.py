@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import ndimage
 
-_SPIKE, _AROUND = 4.0, 25
+_SPIKE, _AROUND = 4.0, 41
 """How many deviations of the noise, in so many rows on its noisier side, make a row an outlier."""
 _ROUNDS, _CHANCE_RUNS = 3, 1e-3
 
