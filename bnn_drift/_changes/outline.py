@@ -14,7 +14,7 @@ from bnn_drift._changes import search, shocks
 from bnn_drift._changes.shocks import LEVEL, SLOPE
 
 _MOST_ROWS = 1024
-"""A longer series is read as the means of so many blocks."""
+"""A longer series is thinned to so many. Means of blocks would give a plain walk momentum."""
 _APART, _NEAR, _FAR = 0.04, 0.05, 0.1
 """Shares of the series: a cut keeps the first from a known change, may move by the second, and is
 bounded within the third."""
@@ -89,24 +89,19 @@ class _Outline:
         return []
 
 
-def _means(values: np.ndarray, width: int) -> np.ndarray:
-    blocks = len(values) // width
-    whole = np.ma.masked_invalid(values[: blocks * width].reshape(blocks, width, *values.shape[1:]))
-    return np.ma.filled(whole.mean(axis=1), np.nan)
-
-
 def find(y: np.ndarray, x: np.ndarray, rows: list[int], known: list[int]) -> list[search.Change]:
     """Those near the proposed `rows`, beside the changes at the `known` ones."""
     width, apart = -(-len(y) // _MOST_ROWS), max(4, _APART * len(y))
-    rows = [round(row / width) for row in rows if all(abs(row - own) > apart for own in known)]
-    blocks = {own for row in known for own in (row // width, -(-row // width))}
-    outline = _Outline(_means(y, width), _means(x, width), [_Cut(row, _BOTH) for row in blocks])
-    # A block's mean cannot tell at which of its rows, or of those before, a change lies.
+    taken = np.arange(np.isnan(y).argmin() % width, len(y), width)
+    rows = [row for row in rows if all(abs(row - own) > apart for own in known)]
+    # A change shows at the first row that is taken after it.
+    cuts = [_Cut(row, _BOTH) for row in np.unique(taken.searchsorted(known)).tolist()]
+    found = _Outline(y[taken], x[taken], cuts).changes_near(taken.searchsorted(rows).tolist())
     return [
         own._replace(
-            row=own.row * width,
-            earliest=(own.earliest - 1) * width + 1,
-            latest=(own.latest + 1) * width - 1,
+            row=int(taken[own.row]),
+            earliest=int(taken[own.earliest]) - width + 1,
+            latest=int(taken[own.latest]),
         )
-        for own in outline.changes_near(rows)
+        for own in found
     ]

@@ -13,7 +13,7 @@ _FIRST_ODDS, _SECOND_ODDS, _MORE_ODDS = 0.2, 1.2, 0.3
 The last must be well below 1, or weak changes would keep each other in and breed more.
 """
 LOG_COST_OF_FIRST = np.log(_SECOND_ODDS / _FIRST_ODDS)
-_MOST_ROUNDS, _NEAR = 30, 10
+_MOST_ROUNDS, _NEAR, _BRIEF = 30, 10, 32
 _LEVEL = 0.9
 SHORTEST, SHORTEST_WITH_INPUTS = 3, 10
 
@@ -83,6 +83,24 @@ def _settled(segments: Segments, edges: list[int]) -> list[int]:
     return edges
 
 
+def _stand_together(segments: Segments, edges: list[int], others: int) -> bool:
+    """Whether two cuts beat none and any one, by the odds of one alone and the other given it."""
+    start, first, second, stop = edges
+    given = [_log_odds(segments, *span, others + 1) for span in ((start, second), (first, stop))]
+    alone = _log_odds(segments, start, stop, others)
+    leading = alone[[first - start, second - start]] - [own.max() for own in given]
+    return sum(map(special.logsumexp, given)) + leading.max() > max(alone.max(), 0)
+
+
+def _without_blips(segments: Segments, edges: list[int]) -> list[int]:
+    """The cuts on either side of a few odd rows can hold each other in."""
+    for at in reversed(range(len(edges) - 3)):
+        is_brief = len(own := edges[at : at + 4]) == 4 and own[2] - own[1] < _BRIEF
+        if is_brief and not _stand_together(segments, own, len(edges) - 4):
+            edges = edges[: at + 1] + edges[at + 3 :]
+    return edges
+
+
 def described(row: int, log_odds: float, places: np.ndarray, start: int = 0) -> Change:
     """The change at `row`. `places` holds the log odds of its lying at each row from `start` on."""
     ends = np.searchsorted(special.softmax(places).cumsum(), [(1 - _LEVEL) / 2, (1 + _LEVEL) / 2])
@@ -99,6 +117,7 @@ def _central(places: np.ndarray) -> int:
 def find(segments: Segments) -> list[Change]:
     """The changes that are each more likely than not, given their neighbours."""
     edges = _settled(segments, [0, *segments.first_cuts(), segments.rows])
+    edges = _settled(segments, _without_blips(segments, edges))
     found, others, strongest = list[Change](), len(edges) - 3, -np.inf
     for stop in edges[2:]:
         start = found[-1].row if found else 0

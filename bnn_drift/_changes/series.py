@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 from scipy import special
@@ -10,11 +10,15 @@ from scipy import special
 from bnn_drift._changes import lines, outline, search, shocks
 from bnn_drift._changes.cycles import seasonal_part
 from bnn_drift._changes.shocks import LEVEL, SLOPE
-from bnn_drift._changes.spikes import find_spikes, unrounded
+from bnn_drift._changes.spikes import find_spikes, is_sparse, normal_scores, unrounded
 from bnn_drift._changes.tails import Tails, size_of
 
 if TYPE_CHECKING:
     import pandas as pd
+
+Time: TypeAlias = "pd.Index | None"
+Found: TypeAlias = tuple[list[search.Change], np.ndarray]
+"""The changes, and the values from which to take their sizes."""
 
 _REACH, _WINDOW = 384, 1536
 """The evidence for a change rests on at least so many rows on either side, if there are any."""
@@ -145,19 +149,23 @@ def _rest(y: np.ndarray, x: np.ndarray) -> np.ndarray:
     return y - x @ shocks.rough_coefficients(y, x)
 
 
-def _cleaned(y: np.ndarray, x: np.ndarray, time: "pd.Index | None", steps: Any = 0) -> np.ndarray:
+def _without_cycles(y: np.ndarray, x: np.ndarray, time: Time, steps: Any = 0) -> np.ndarray:
+    return y - seasonal_part(_rest(y, x) - steps, time)
+
+
+def _cleaned(y: np.ndarray, x: np.ndarray, time: Time, steps: Any = 0) -> np.ndarray:
     """Without its cycles and its spikes."""
-    explained = x @ shocks.rough_coefficients(y, x)
-    values = y - seasonal_part(y - explained - steps, time)
-    return np.where(find_spikes(values - explained), np.nan, values)
+    values = _without_cycles(y, x, time, steps)
+    return np.where(find_spikes(values - y + _rest(y, x)), np.nan, values)
 
 
-def find(
-    given: np.ndarray, x: np.ndarray, time: "pd.Index | None"
-) -> list[tuple[search.Change, tuple[np.ndarray, np.ndarray]]]:
-    """`x` is standardised, and may have no columns."""
-    if len(np.unique(given[~np.isnan(given)])) < 2:
-        return []
+def _in_events(given: np.ndarray, x: np.ndarray, time: Time) -> Found:
+    """Their spikes are all that they have to say, so these are tamed and not left out."""
+    scores, values = (_without_cycles(own, x, time) for own in (normal_scores(given), given))
+    return Series(scores, x).changes(is_relative=False), values
+
+
+def _in_amounts(given: np.ndarray, x: np.ndarray, time: Time) -> Found:
     y = unrounded(given)
     values, is_relative = _cleaned(y, x, time), False
     # Growth by a share has cycles and noise in proportion, which its logarithm makes steady.
@@ -176,5 +184,15 @@ def find(
         values = _cleaned(y, x, time, np.cumsum(steps * (abs(steps) > abs(steps).max() / 2)))
         changes = Series(values, x).changes(is_relative)
     values = values - y + given
-    series = Series(np.exp(values) if is_relative else values, x)
+    return changes, np.exp(values) if is_relative else values
+
+
+def find(
+    y: np.ndarray, x: np.ndarray, time: Time
+) -> list[tuple[search.Change, tuple[np.ndarray, np.ndarray]]]:
+    """`x` is standardised, and may have no columns."""
+    if len(np.unique(y[~np.isnan(y)])) < 2:
+        return []
+    changes, values = (_in_events if is_sparse(y) else _in_amounts)(y, x, time)
+    series = Series(values, x)
     return [(span[0], series.moves(*span)) for span in search.with_neighbours(changes, len(y))]

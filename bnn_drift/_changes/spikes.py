@@ -1,7 +1,7 @@
-"""Rows that stray alone or in short runs, and the rounding that a series has had."""
+"""Rows that stray alone or in short runs, and the ties that rounding or counting leaves."""
 
 import numpy as np
-from scipy import ndimage
+from scipy import ndimage, special
 
 _SPIKE, _AROUND = 4.0, 41
 """How many deviations of the noise, in so many rows on its noisier side, make a row an outlier."""
@@ -18,6 +18,24 @@ def unrounded(y: np.ndarray) -> np.ndarray:
     values, moves = np.unique(known), np.count_nonzero(np.diff(known))
     finest = max(np.diff(values).min(), 1e-7 * np.ptp(values)) * min(moves / 4, 1)
     return y + finest * np.random.default_rng(0).uniform(-0.3, 0.3, len(y))
+
+
+def is_sparse(y: np.ndarray) -> bool:
+    """Whether the series keeps coming back to one value, as rare events and small counts do."""
+    values, counts = np.unique(known := y[~np.isnan(y)], return_counts=True)
+    is_usual = known == values[counts.argmax()]
+    return bool(is_usual.mean() > 1 / 3 and np.diff(is_usual).sum() >= 10)
+
+
+def normal_scores(y: np.ndarray) -> np.ndarray:
+    """Nearly Gaussian values in the order of those of `y`, with ties broken by a fixed draw.
+
+    Ties get half their spread. All of it would hide changes, and less makes clusters pass for some.
+    """
+    ranks = np.lexsort([np.random.default_rng(0).random(len(y)), y]).argsort()
+    scores = np.where(np.isnan(y), np.nan, special.ndtri((ranks + 0.5) / np.sum(~np.isnan(y))))
+    _, ties, counts = np.unique(y, return_inverse=True, return_counts=True)
+    return (scores + (np.bincount(ties, scores) / counts)[ties]) / 2
 
 
 def find_spikes(y: np.ndarray) -> np.ndarray:

@@ -231,13 +231,41 @@ def test_a_long_series_starts_from_its_many_steps_and_from_few_breaks_of_a_rando
     assert len(tried) < sum(len(lines.detailed(own)) for own in np.split(walk, 8)) / 5
 
 
+def test_steps_in_a_long_random_walk_bring_no_other_changes():
+    for seed in range(3):
+        y = 30 * (np.arange(6000) // 2000 % 2) + noise(6000, seed=seed).cumsum()
+        assert bd.changes(y)["row"].tolist() == [2000, 4000]
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda random: random.normal(size=500) > 1.8,
+        lambda random: random.poisson(0.3, 500),
+        lambda random: (random.random(500) < 0.15) * random.poisson(4, 500),
+        lambda random: random.normal(size=500) + 4.5 * (random.random(500) < 0.04),
+    ],
+    ids=["events", "small counts", "intermittent demand", "low spikes"],
+)
+def test_rare_rows_that_come_close_together_are_no_change(make):
+    assert sum(len(bd.changes(1.0 * make(np.random.default_rng(s)))) > 0 for s in range(20)) <= 1
+
+
+def test_demand_that_comes_more_often_is_a_change_with_its_size_in_units():
+    random, chance = np.random.default_rng(0), np.repeat([0.1, 0.6], 300)
+    demands = (random.random((10, 600)) < chance) * random.poisson(40, (10, 600))
+    found = [bd.changes(y) for y in demands]
+    assert marks.pooled_f1((own["row"].tolist(), [300]) for own in found) > 0.7
+    assert pd.concat(found)["level"].median() == pytest.approx(20, abs=2)
+
+
 def test_many_turns_are_no_curve():
     y = np.cumsum(0.2 * (-1) ** (np.arange(3000) // 230)) + noise(3000)
     found = bd.changes(y)["row"].tolist()
     assert marks.pooled_f1([(found, range(230, 2900, 230))]) > 0.9
 
 
-@pytest.mark.parametrize("each", [30, 700], ids=["rows", "blocks"])
+@pytest.mark.parametrize("each", [30, 700], ids=["whole", "thinned"])
 @pytest.mark.parametrize("seed", range(3))
 def test_the_turns_of_a_series_with_momentum_are_found(each, seed):
     moves = np.repeat([0, 8, 0], each) / each**0.5 + np.convolve(
