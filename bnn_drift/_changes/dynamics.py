@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 _CORRELATIONS = {0.0: 0.6, 0.45: 0.2, 0.8: 0.2}
-_WALKS = (2e-3, 3e-2, 0.4)
+_WALKS = {2e-3: 0.02, 3e-2: 0.02, 0.1: 0.002, 0.4: 0.02}
+"""The third is for long series, in which the misfit of its neighbours would pass for changes."""
 _BENDS = {1e-8: 0.08, 1e-6: 0.08, 1e-4: 0.08, 1e-2: 0.02}
 _DRIFTS = (1e-4, 2e-3, 3e-2)
 
@@ -43,7 +44,7 @@ class Dynamics(NamedTuple):
 @functools.cache
 def dynamics(has_inputs: bool) -> Dynamics:
     trends: list[tuple[float, ...]] = [(0.45, 0, 0, 0), (0.25, 1, 0, 0)]
-    trends += [(0.02, 0, walk, 0) for walk in _WALKS]
+    trends += [(weight, 0, walk, 0) for walk, weight in _WALKS.items()]
     trends += [(weight, 1, 0, bend) for bend, weight in _BENDS.items()]
     ways = [
         (share * weight, correlation, 1 + correlation, *trend, 0)

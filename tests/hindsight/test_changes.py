@@ -237,6 +237,11 @@ def test_steps_in_a_long_random_walk_bring_no_other_changes():
         assert bd.changes(y)["row"].tolist() == [2000, 4000]
 
 
+def test_a_long_random_walk_under_noise_has_no_change():
+    steps, errors = noise(2, 12_000)
+    assert bd.changes(0.3 * steps.cumsum() + errors).empty
+
+
 @pytest.mark.parametrize(
     "make",
     [
