@@ -15,7 +15,7 @@ from bnn_drift.models.series import Kind
 
 _EVIDENCE_KEPT, _FARTHEST_BEHIND = 0.998, 30.0
 """So that any member can take over within a few rows, at any age."""
-_ROWS_FOR_TAILS = 60
+_ROWS_FOR_TAILS, _ALIKE = 60, 1.2
 _JUMPING = [Kind.SHORT_CYCLE, Kind.LONG_CYCLE, Kind.SLOT, Kind.SPAN, Kind.STEP, Kind.CATEGORY]
 
 
@@ -162,6 +162,9 @@ def _member_step(
     jumps = may_jump * surprises.jumps(jnp.sign(h) * excess(doubt + noise), alarms / scale)
     running = surprises.jumps(abs(excess(doubt + noise)), abs(alarms[0]) / scale)
     jumps += member.restarts * running * (spread(3 * now.columns.busy, "effects") + level)
+    # States that jumped after far greater noise would overshoot for many rows. A step repeats.
+    sizes = jnp.sqrt(jnp.stack([error**2 / (doubt + noise), guess.surprise / guess.noise]))
+    jumps *= (sizes.min() < member.farthest) | (sizes.max() < _ALIKE * sizes.min())
     settled, is_judged = doubt + jumps @ h**2, learns & (guess.count > 0)
     # A jump of the level raises the alarm of the step and of the span in which it came.
     has_jumped, is_span = jumps[0] > 0, kinds == Kind.SPAN

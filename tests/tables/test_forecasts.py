@@ -145,6 +145,14 @@ def test_noise_that_sets_in_after_a_calm_start_is_not_chased(calm):
     assert np.mean(errors) < 0.6
 
 
+@pytest.mark.parametrize("calm", [1e-6, 1e-4])
+def test_forecasts_do_not_overshoot_while_far_greater_noise_sets_in(calm):
+    for seed in range(8):
+        y = 100 + noise(seed)[:120] * np.where(ROW[:120] < 15, calm, 1)
+        found = bd.Learner("y", time="day").run(daily(y, x=noise(seed + 8)[:120]))
+        assert abs(found.prediction - 100).max() < 6
+
+
 @pytest.mark.parametrize("age", [250, 1200])
 def test_an_effect_that_changes_sign_is_followed(age):
     x = noise(1)

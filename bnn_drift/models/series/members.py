@@ -93,6 +93,8 @@ class Members(NamedTuple):
     """1 if the level can jump."""
     restarts: Any
     """1 if any two surprises running also make it doubt the effects of all features."""
+    farthest: Any
+    """In deviations. Two unlike surprises running beyond this are a jump of the noise alone."""
     tunes: Any
     """The size of the steps that it takes on its own rates."""
     memory: Any
@@ -149,6 +151,7 @@ def choose_members(
         Kind.CATEGORY: (own["categories"], 1e-3 * ones),
     }
     prior, drift = np.array([variances[kind] for kind in Kind]).transpose(1, 2, 0)
+    restarts = (np.arange(count) + turn // 2) % 2
     amounts = Members(
         log_prior=_UNPROVEN_YEAR * (long > 0),
         power=np.resize(np.array(powers, float), count),
@@ -159,7 +162,8 @@ def choose_members(
         prior=prior,
         drift=drift,
         jumps=ones,
-        restarts=(np.arange(count) + turn // 2) % 2 * ones,
+        restarts=restarts * ones,
+        farthest=np.where(restarts | turn % 2, np.inf, 30),
         tunes=ones * (1.3 if is_fine else 0.7),
         memory=own["memory"],
         loudness_rate=own["loudness"],
@@ -192,4 +196,5 @@ def _of_zeros() -> Members:
         **dict.fromkeys(("damping", "persistence"), ones / 2),
         prior=prior,
         drift=drift,
+        farthest=np.inf * ones,
     )
