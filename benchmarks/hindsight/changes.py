@@ -30,6 +30,7 @@ SERIES: dict[str, tuple[Callable[[np.ndarray], np.ndarray], int]] = {
     "rare events": (lambda e: 1.0 * (e > 1.8), 0),
     "AR(1), 0.9": (lambda e: signal.lfilter([1], [1, -0.9], e), 0),
     "random walk": (np.cumsum, 0),
+    "random walk of 100 rows": (lambda e: e[:100].cumsum(), 0),
     "growth by a share that varies": (lambda e: np.exp(3 * _TIME + e.cumsum() / 100), 0),
     "smooth curve": (lambda e: 10 * _TIME**2 + np.sin(9 * _TIME) + e, 0),
     "step of 0.5 sd": (lambda e: 0.5 * _STEP + e, 1),
