@@ -54,7 +54,7 @@ def changes(y: Any, x: Any = None, model: Model | None = None, time: Any = None)
 
     Examples
     --------
-    >>> y = np.repeat([0.0, 5.0], 50) + np.random.default_rng(0).normal(size=100)
+    >>> y = np.repeat([0.0, 5.0], 50) + np.random.default_rng(1).normal(size=100)
     >>> found = bd.changes(y)
     >>> found["row"].tolist(), found["moved"].tolist()
     ([50], ['level'])
