@@ -98,7 +98,8 @@ class Series:
         whole, rest = shocks.filtered(y, x), _rest(y, x)
 
         def gains(cuts: list[int]) -> bool:
-            trials = (cuts, [], _STEP_GAIN), ([], cuts, _TURN_GAIN), (cuts, cuts, _TURN_GAIN)
+            none = list[int]()
+            trials = (cuts, none, _STEP_GAIN), (none, cuts, _TURN_GAIN), (cuts, cuts, _TURN_GAIN)
             return bool(cuts) and any(
                 shocks.filtered(y, x, *own).log_evidence > whole.log_evidence + gain * len(cuts)
                 for *own, gain in trials
