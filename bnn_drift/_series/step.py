@@ -106,15 +106,17 @@ def _drifted(
     mean = mean * kept * spread(wider**2 / growth, "effects", 1) + level * rise
 
     gained = rates * jnp.where(structure.kinds >= Kind.SLOT, 1, steps)
+    # Only this triangle is kept between calls, and the other may have been rounded differently.
+    matrix = jnp.where(np.tri(joint, dtype=bool), guess.covariance.T, guess.covariance)
     covariance = Covariance(
-        joint=guess.covariance,
+        joint=matrix,
         factor=factor,
         kernel=structure.kernel,
         rates=gained / structure.widths,
         diagonal=renewed + jnp.pad(factor[joint:] ** 2 * variance + gained[joint:], (joint, 0)),
     )
-    with_slope = factor[:joint] * guess.covariance[1]
-    with_slope += level[:joint] * motion.climb * guess.covariance[1, 1] / 2
+    with_slope = factor[:joint] * matrix[1]
+    with_slope += level[:joint] * motion.climb * matrix[1, 1] / 2
     return mean, covariance.plus(level, motion.climb * with_slope), motion
 
 
