@@ -150,19 +150,17 @@ def _rest(y: np.ndarray, x: np.ndarray) -> np.ndarray:
     return y - x @ shocks.rough_coefficients(y, x)
 
 
-def _without_cycles(y: np.ndarray, x: np.ndarray, time: Time, steps: Any = 0) -> np.ndarray:
-    return y - seasonal_part(_rest(y, x) - steps, time)
-
-
 def _cleaned(y: np.ndarray, x: np.ndarray, time: Time, steps: Any = 0) -> np.ndarray:
     """Without its cycles and its spikes."""
-    values = _without_cycles(y, x, time, steps)
-    return np.where(find_spikes(values - y + _rest(y, x)), np.nan, values)
+    rest = _rest(y, x)
+    cycles = seasonal_part(rest - steps, time)
+    return np.where(find_spikes(rest - cycles), np.nan, y - cycles)
 
 
 def _in_events(given: np.ndarray, x: np.ndarray, time: Time) -> Found:
     """Their spikes are all that they have to say, so these are tamed and not left out."""
-    scores, values = (_without_cycles(own, x, time) for own in (normal_scores(given), given))
+    both = normal_scores(given), given
+    scores, values = (own - seasonal_part(_rest(own, x), time) for own in both)
     return Series(scores, x).changes(is_relative=False), values
 
 
